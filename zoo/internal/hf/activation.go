@@ -30,10 +30,10 @@ var activations = map[string]activation{
 }
 
 func (c config) activation(key, fallback string) activation {
-	name := c.text(key, fallback)
+	name := c.Text(key, fallback)
 	a, ok := activations[name]
 	if !ok {
-		c.fail(key, "%v", names.Unknown(key, name, slices.Sorted(maps.Keys(activations))))
+		c.Fail(key, "%v", names.Unknown(key, name, slices.Sorted(maps.Keys(activations))))
 	}
 	return a
 }

@@ -20,15 +20,15 @@ type translator struct {
 type stackSizes struct{ layers, headSize, mlpWidth int }
 
 func (c config) translator(t translator, layers, heads, mlpWidth int) translator {
-	t.vocabulary, t.width = c.size("vocab_size", t.vocabulary), c.size("d_model", t.width)
+	t.vocabulary, t.width = c.Size("vocab_size", t.vocabulary), c.Size("d_model", t.width)
 	stack := func(side string) stackSizes {
 		headsKey := side + "_attention_heads"
-		return stackSizes{c.layers(side+"_layers", layers), c.quotient("d_model", t.width, headsKey, c.size(headsKey, heads)), c.size(side+"_ffn_dim", mlpWidth)}
+		return stackSizes{c.Layers(side+"_layers", layers), c.Quotient("d_model", t.width, headsKey, c.Size(headsKey, heads)), c.Size(side+"_ffn_dim", mlpWidth)}
 	}
 	t.encoder, t.decoder = stack("encoder"), stack("decoder")
-	t.residual.dropout, t.activation = c.probability("dropout", t.residual.dropout), c.activation("activation_function", "gelu")
-	t.attentionDropout, t.activationDropout = c.probability("attention_dropout", 0), c.probability("activation_dropout", 0)
-	t.tied = c.flag("tie_word_embeddings", true)
+	t.residual.dropout, t.activation = c.Probability("dropout", t.residual.dropout), c.activation("activation_function", "gelu")
+	t.attentionDropout, t.activationDropout = c.Probability("attention_dropout", 0), c.Probability("activation_dropout", 0)
+	t.tied = c.Flag("tie_word_embeddings", true)
 	c.skipsNoLayers(0, "encoder_layerdrop", "decoder_layerdrop")
 	return t
 }
@@ -138,10 +138,10 @@ type bartConfig struct {
 func bart(c config) []class {
 	b := bartConfig{
 		c.translator(translator{prefix: "Bart", vocabulary: 50265, width: 1024, residual: residual{dropout: 0.1}}, 12, 16, 4096),
-		c.size("max_position_embeddings", 1024),
+		c.Size("max_position_embeddings", 1024),
 	}
 	if !b.tied {
-		c.unmodelled("tie_word_embeddings", "BART is modelled only with tied embeddings")
+		c.Unmodelled("tie_word_embeddings", "BART is modelled only with tied embeddings")
 	}
 	base := textModel(b.positions, b.layerClasses()...)
 	return []class{

@@ -30,22 +30,22 @@ type bertConfig struct {
 // bertLike reads an encoder whose default sizes are BERT's.
 func (c config) bertLike(prefix string, vocabulary int) *bertConfig {
 	b := c.bertSized(bertConfig{prefix: prefix, vocabulary: vocabulary, width: 768, mlpWidth: 3072, layers: 12}, 12)
-	b.segments = c.size("type_vocab_size", 2)
+	b.segments = c.Size("type_vocab_size", 2)
 	return b
 }
 
 func (c config) bertSized(defaults bertConfig, heads int) *bertConfig {
 	b := &defaults
-	b.vocabulary, b.positions = c.size("vocab_size", b.vocabulary), c.size("max_position_embeddings", 512)
-	b.width, b.mlpWidth, b.layers = c.size("hidden_size", b.width), c.size("intermediate_size", b.mlpWidth), c.layers("num_hidden_layers", b.layers)
-	b.headSize = c.quotient("hidden_size", b.width, "num_attention_heads", c.size("num_attention_heads", heads))
-	b.activation, b.causal, b.tied = c.activation("hidden_act", "gelu"), c.flag("is_decoder", false), c.flag("tie_word_embeddings", true)
-	b.dropout, b.attentionDropout = c.probability("hidden_dropout_prob", 0.1), c.probability("attention_probs_dropout_prob", 0.1)
-	if c.flag("add_cross_attention", false) {
-		c.unmodelled("add_cross_attention", "an encoder with cross-attention is not modelled")
+	b.vocabulary, b.positions = c.Size("vocab_size", b.vocabulary), c.Size("max_position_embeddings", 512)
+	b.width, b.mlpWidth, b.layers = c.Size("hidden_size", b.width), c.Size("intermediate_size", b.mlpWidth), c.Layers("num_hidden_layers", b.layers)
+	b.headSize = c.Quotient("hidden_size", b.width, "num_attention_heads", c.Size("num_attention_heads", heads))
+	b.activation, b.causal, b.tied = c.activation("hidden_act", "gelu"), c.Flag("is_decoder", false), c.Flag("tie_word_embeddings", true)
+	b.dropout, b.attentionDropout = c.Probability("hidden_dropout_prob", 0.1), c.Probability("attention_probs_dropout_prob", 0.1)
+	if c.Flag("add_cross_attention", false) {
+		c.Unmodelled("add_cross_attention", "an encoder with cross-attention is not modelled")
 	}
-	if kind := c.text("position_embedding_type", "absolute"); kind != "absolute" {
-		c.warn("position_embedding_type %q is left out, as in transformers 5: positions are absolute", kind)
+	if kind := c.Text("position_embedding_type", "absolute"); kind != "absolute" {
+		c.Warn("position_embedding_type %q is left out, as in transformers 5: positions are absolute", kind)
 	}
 	b.embeddings, b.attention = b.newEmbeddings, b.newAttention
 	b.context = func(*nn.Module) func(*nn.Tensor) pass {

@@ -13,7 +13,7 @@ func bert(c config) []class {
 		m := root.Child("cls", "BertOnlyNSPHead")
 		return m.Sequential(m.Linear("seq_relationship", b.width, 2, true)).Forward
 	}
-	classify := linearHead("classifier", e.labels, c.probability("classifier_dropout", b.dropout))
+	classify := linearHead("classifier", e.labels, c.Probability("classifier_dropout", b.dropout))
 	return []class{
 		e.maskedLM(predict), e.class("LMHeadModel", "causal-lm", false, predict, eachToken(bertNextTokenLoss)),
 		newClass("BertForPreTraining", "pretraining", e.base, b.preTraining(e)),

@@ -11,7 +11,7 @@ const clipLayer = "CLIPEncoderLayer"
 func clip(c config) []class {
 	// Old configs hold a second copy of each tower's keys, which takes precedence.
 	text, vision := c.object("text_config_dict|text_config").clipText(), c.object("vision_config_dict|vision_config").clipVision()
-	shared, labels := c.size("projection_dim", 512), c.labels()
+	shared, labels := c.Size("projection_dim", 512), c.labels()
 	both := spec.Model{
 		Checkpoint: []string{clipLayer}, Unused: []string{"kv_cache"},
 		Defaults: graph.Config{Seq: text.positions, Image: vision.grid.image},
@@ -28,7 +28,7 @@ func clip(c config) []class {
 }
 
 func clipTextOnly(c config) []class {
-	text, shared := c.clipText(), c.size("projection_dim", 512)
+	text, shared := c.clipText(), c.Size("projection_dim", 512)
 	base := textModel(text.positions, clipLayer)
 	base.Unused = append(base.Unused, "kv_cache")
 	return []class{
@@ -45,7 +45,7 @@ func clipTextOnly(c config) []class {
 }
 
 func clipVisionOnly(c config) []class {
-	vision, shared := c.clipVision(), c.size("projection_dim", 512)
+	vision, shared := c.clipVision(), c.Size("projection_dim", 512)
 	base := vision.grid.model(clipLayer)
 	return []class{
 		headless("CLIPVisionModel", base, func(root *nn.Module) (*nn.Tensor, func(*nn.Tensor) *nn.Tensor) {

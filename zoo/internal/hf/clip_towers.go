@@ -16,11 +16,11 @@ type clipEncoder struct {
 func (c config) clipEncoder(width, mlpWidth, layers, heads int) clipEncoder {
 	e := clipEncoder{
 		prefix: "CLIP",
-		width:  c.size("hidden_size", width), mlpWidth: c.size("intermediate_size", mlpWidth),
-		layers: c.layers("num_hidden_layers", layers), activation: c.activation("hidden_act", "quick_gelu"),
-		attentionDropout: c.probability("attention_dropout", 0),
+		width:  c.Size("hidden_size", width), mlpWidth: c.Size("intermediate_size", mlpWidth),
+		layers: c.Layers("num_hidden_layers", layers), activation: c.activation("hidden_act", "quick_gelu"),
+		attentionDropout: c.Probability("attention_dropout", 0),
 	}
-	e.headSize = c.quotient("hidden_size", e.width, "num_attention_heads", c.size("num_attention_heads", heads))
+	e.headSize = c.Quotient("hidden_size", e.width, "num_attention_heads", c.Size("num_attention_heads", heads))
 	return e
 }
 
@@ -104,7 +104,7 @@ type clipText struct {
 }
 
 func (c config) clipText() clipText {
-	return clipText{c.clipEncoder(512, 2048, 12, 8), c.size("vocab_size", 49408), c.size("max_position_embeddings", 77)}
+	return clipText{c.clipEncoder(512, 2048, 12, 8), c.Size("vocab_size", 49408), c.Size("max_position_embeddings", 77)}
 }
 
 func (t clipText) newEmbeddings(tower *nn.Module) nn.Layer {

@@ -6,7 +6,7 @@ import "github.com/stepcast/stepcast/internal/nn"
 func cohere2(c config) *decoder {
 	d := c.decoder(decoder{prefix: "Cohere2", vocabulary: 256000, width: 8192, mlpWidth: 22528, layers: 40, heads: 64, tied: true})
 	d.readAttentionBias(c, false)
-	d.rope.layers = d.readWindows(c, c.window(4096), not(everyNth(c.size("sliding_window_pattern", 4))))
+	d.rope.layers = d.readWindows(c, c.window(4096), not(everyNth(c.Size("sliding_window_pattern", 4))))
 	d.rope.table, d.rope.rotate = pairedTable, inFloat(rotateNeighbours)
 	d.norm, d.wiring, d.logits = cohereNorm, sideBySide, scaled
 	return d

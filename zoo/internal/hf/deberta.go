@@ -17,17 +17,17 @@ type disentangled struct {
 
 func debertaV2(c config) []class {
 	b := c.bertSized(bertConfig{prefix: "DebertaV2", vocabulary: 128100, width: 1536, mlpWidth: 6144, layers: 24}, 24)
-	a := disentangled{bertConfig: b, span: b.positions, normed: strings.Contains(c.text("norm_rel_ebd", "none"), "layer_norm")}
+	a := disentangled{bertConfig: b, span: b.positions, normed: strings.Contains(c.Text("norm_rel_ebd", "none"), "layer_norm")}
 	for _, key := range []string{"max_relative_positions", "position_buckets"} { // -1 switches them off
-		if size, _ := c.values[key].(float64); size > 0 {
-			a.span = c.size(key, a.span)
+		if size, _ := c.Value(key).(float64); size > 0 {
+			a.span = c.Size(key, a.span)
 		}
 	}
 	kinds := strings.Split(strings.ToLower(strings.ReplaceAll(stringOrList(c, "pos_att_type"), " ", "")), "|")
-	if !c.flag("relative_attention", false) || !c.flag("share_att_key", false) || !slices.Contains(kinds, "c2p") || !slices.Contains(kinds, "p2c") ||
-		c.flag("position_biased_input", true) || c.index("type_vocab_size", 0) > 0 || c.index("conv_kernel_size", 0) > 0 ||
-		c.size("embedding_size", b.width) != b.width || !c.flag("legacy", true) {
-		c.unmodelled("model_type", "DeBERTa is modelled only as its version 3 is configured")
+	if !c.Flag("relative_attention", false) || !c.Flag("share_att_key", false) || !slices.Contains(kinds, "c2p") || !slices.Contains(kinds, "p2c") ||
+		c.Flag("position_biased_input", true) || c.Index("type_vocab_size", 0) > 0 || c.Index("conv_kernel_size", 0) > 0 ||
+		c.Size("embedding_size", b.width) != b.width || !c.Flag("legacy", true) {
+		c.Unmodelled("model_type", "DeBERTa is modelled only as its version 3 is configured")
 	}
 	b.embeddings, b.context, b.attention, b.keepsStates = a.newEmbeddings, a.newContext, a.attention, true
 	e := b.encoder(c, "deberta", 0)
@@ -35,8 +35,8 @@ func debertaV2(c config) []class {
 		heads := root.Child("cls", "LegacyDebertaV2OnlyMLMHead")
 		return heads.Sequential(b.newPredictions(heads, embeddings)).Forward
 	}
-	poolerDropout, activation := c.probability("pooler_dropout", 0), c.activation("pooler_hidden_act", "gelu")
-	last := linearHead("classifier", e.labels, c.probability("cls_dropout", b.dropout))
+	poolerDropout, activation := c.Probability("pooler_dropout", 0), c.activation("pooler_hidden_act", "gelu")
+	last := linearHead("classifier", e.labels, c.Probability("cls_dropout", b.dropout))
 	classify := func(root *nn.Module, embeddings *nn.Tensor) function {
 		m := root.Child("pooler", "ContextPooler")
 		pool := m.Sequential(function(firstToken), dropout(poolerDropout), m.Linear("dense", b.width, b.width, true), function(activation.apply))
@@ -50,10 +50,10 @@ func debertaV2(c config) []class {
 
 // stringOrList reads names that are either listed or joined by "|", and returns them joined.
 func stringOrList(c config, key string) string {
-	if joined, ok := c.values[key].(string); ok {
+	if joined, ok := c.Value(key).(string); ok {
 		return joined
 	}
-	return strings.Join(list[string](c, key, "names"), "|")
+	return strings.Join(c.Names(key, "names"), "|")
 }
 
 func (a disentangled) newEmbeddings(parent *nn.Module) (nn.Layer, *nn.Tensor) {

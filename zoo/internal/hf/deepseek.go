@@ -4,15 +4,15 @@ import "github.com/stepcast/stepcast/internal/nn"
 
 func deepseekV2(c config) *decoder {
 	d := c.latentDecoder(decoder{prefix: "DeepseekV2", vocabulary: 102400, width: 4096, mlpWidth: 11008, layers: 32, heads: 32})
-	d.mlpBias = c.flag("mlp_bias", false)
+	d.mlpBias = c.Flag("mlp_bias", false)
 	d.rope.table, d.rope.rotate = complexTable, rotateComplex
 	e, router := c.deepseekMixture(mixture{experts: 64, perToken: 6, width: 1407}, 2), groupRouter{}
-	switch method := c.text("topk_method", "greedy"); method {
+	switch method := c.Text("topk_method", "greedy"); method {
 	case "greedy":
 	case "group_limited_greedy":
 		router = groupRouter{groups: 1, chosen: 1}.readGroups(c, e)
 	default:
-		c.fail("topk_method", "topk_method must be greedy or group_limited_greedy, not %q", method)
+		c.Fail("topk_method", "topk_method must be greedy or group_limited_greedy, not %q", method)
 	}
 	e.router = router.new
 	d.mlp = either(c.afterDenseLayers(0), e.sharedBlock("DeepseekV2Moe"), gatedMLP)
@@ -21,11 +21,11 @@ func deepseekV2(c config) *decoder {
 
 func deepseekV3(c config) *decoder {
 	d := c.latentDecoder(decoder{prefix: "DeepseekV3", vocabulary: 129280, width: 7168, mlpWidth: 18432, layers: 61, heads: 128})
-	if c.flag("rope_interleave", true) {
+	if c.Flag("rope_interleave", true) {
 		d.rope.rotate = rotateInterleaved
 	}
 	e := c.deepseekMixture(mixture{experts: 256, perToken: 8, width: 2048}, 1)
-	e.router = groupRouter{groups: 8, chosen: 4, sigmoid: true, normalise: c.flag("norm_topk_prob", true)}.readGroups(c, e).new
+	e.router = groupRouter{groups: 8, chosen: 4, sigmoid: true, normalise: c.Flag("norm_topk_prob", true)}.readGroups(c, e).new
 	d.mlp = either(c.afterDenseLayers(3), e.sharedBlock("DeepseekV3MoE"), gatedMLP)
 	return d
 }
@@ -33,26 +33,26 @@ func deepseekV3(c config) *decoder {
 // glm4MoE has DeepSeek V3's experts behind ordinary attention.
 func glm4MoE(c config) *decoder {
 	d := c.decoder(decoder{prefix: "Glm4Moe", vocabulary: 151552, width: 4096, mlpWidth: 10944, layers: 46, heads: 96, kvHeads: 8})
-	d.qkvBias = c.flag("attention_bias", false)
+	d.qkvBias = c.Flag("attention_bias", false)
 	d.rope.readPartial(c, 0.5)
-	if c.flag("use_qk_norm", false) {
+	if c.Flag("use_qk_norm", false) {
 		d.projections = lateNormedProjections
 	}
 	e := c.deepseekMixture(mixture{experts: 128, perToken: 8, width: 1408}, 1)
-	e.router = groupRouter{groups: 1, chosen: 1, sigmoid: true, normalise: c.flag("norm_topk_prob", true)}.readGroups(c, e).new
+	e.router = groupRouter{groups: 1, chosen: 1, sigmoid: true, normalise: c.Flag("norm_topk_prob", true)}.readGroups(c, e).new
 	d.mlp = either(c.afterDenseLayers(1), e.sharedBlock("Glm4MoeMoE"), gatedMLP)
 	return d
 }
 
 func (c config) deepseekMixture(defaults mixture, sharedExperts int) mixture {
 	e := c.mixture(defaults)
-	e.width = c.size("moe_intermediate_size", e.width)
-	e.shared = e.width * c.layers("n_shared_experts", sharedExperts)
+	e.width = c.Size("moe_intermediate_size", e.width)
+	e.shared = e.width * c.Layers("n_shared_experts", sharedExperts)
 	return e
 }
 
 func (c config) afterDenseLayers(fallback int) func(layer int) bool {
-	dense := c.index("first_k_dense_replace", fallback)
+	dense := c.Index("first_k_dense_replace", fallback)
 	return func(layer int) bool { return layer >= dense }
 }
 
@@ -65,15 +65,15 @@ type latent struct {
 
 func (c config) latent() latent {
 	return latent{
-		queryRank: c.optional("q_lora_rank", 1536), keyValueRank: c.size("kv_lora_rank", 512),
-		plain: c.size("qk_nope_head_dim", 128), rotated: c.size("qk_rope_head_dim", 64), valueSize: c.size("v_head_dim", 128),
+		queryRank: c.Optional("q_lora_rank", 1536), keyValueRank: c.Size("kv_lora_rank", 512),
+		plain: c.Size("qk_nope_head_dim", 128), rotated: c.Size("qk_rope_head_dim", 64), valueSize: c.Size("v_head_dim", 128),
 	}
 }
 
 func (c config) latentDecoder(defaults decoder) *decoder {
 	l := c.latent()
 	if l.rotated%2 != 0 {
-		c.fail("qk_rope_head_dim", "rotary embeddings need an even qk_rope_head_dim, not %d", l.rotated)
+		c.Fail("qk_rope_head_dim", "rotary embeddings need an even qk_rope_head_dim, not %d", l.rotated)
 	}
 	defaults.headSize = l.rotated
 	d := c.decoder(defaults)

@@ -28,11 +28,11 @@ func (c config) hybrid(defaults decoder, joined bool) *decoder {
 	d.rope.readPartial(c, 0.25)
 	d.norm, d.projections = rmsNorm(gemmaNorm), gatedProjections
 	net := deltaNet{
-		keyHeads: c.size("linear_num_key_heads", 16), valueHeads: c.size("linear_num_value_heads", 32), joined: joined,
-		keySize: c.size("linear_key_head_dim", 128), valueSize: c.size("linear_value_head_dim", 128), taps: c.size("linear_conv_kernel_dim", 4),
+		keyHeads: c.Size("linear_num_key_heads", 16), valueHeads: c.Size("linear_num_value_heads", 32), joined: joined,
+		keySize: c.Size("linear_key_head_dim", 128), valueSize: c.Size("linear_value_head_dim", 128), taps: c.Size("linear_conv_kernel_dim", 4),
 	}
-	c.quotient("linear_num_value_heads", net.valueHeads, "linear_num_key_heads", net.keyHeads)
-	d.mixer = either(c.layersOfType("linear_attention", d.layers, not(everyNth(c.size("full_attention_interval", 4)))), net.mixer, rotaryAttention)
+	c.Quotient("linear_num_value_heads", net.valueHeads, "linear_num_key_heads", net.keyHeads)
+	d.mixer = either(c.layersOfType("linear_attention", d.layers, not(everyNth(c.Size("full_attention_interval", 4)))), net.mixer, rotaryAttention)
 	return d
 }
 

@@ -13,12 +13,12 @@ type dinov2Config struct {
 
 func dinov2(c config) []class {
 	v := &dinov2Config{
-		grid: c.patchGrid(224, 14), width: c.size("hidden_size", 768), layers: c.layers("num_hidden_layers", 12),
-		activation: c.activation("hidden_act", "gelu"), gated: c.flag("use_swiglu_ffn", false), qkvBias: c.flag("qkv_bias", true),
-		hasMaskToken: c.flag("use_mask_token", true), dropout: c.probability("hidden_dropout_prob", 0),
-		attentionDropout: c.probability("attention_probs_dropout_prob", 0), dropPath: c.probability("drop_path_rate", 0),
+		grid: c.patchGrid(224, 14), width: c.Size("hidden_size", 768), layers: c.Layers("num_hidden_layers", 12),
+		activation: c.activation("hidden_act", "gelu"), gated: c.Flag("use_swiglu_ffn", false), qkvBias: c.Flag("qkv_bias", true),
+		hasMaskToken: c.Flag("use_mask_token", true), dropout: c.Probability("hidden_dropout_prob", 0),
+		attentionDropout: c.Probability("attention_probs_dropout_prob", 0), dropPath: c.Probability("drop_path_rate", 0),
 	}
-	v.headSize = c.quotient("hidden_size", v.width, "num_attention_heads", c.size("num_attention_heads", 12))
+	v.headSize = c.Quotient("hidden_size", v.width, "num_attention_heads", c.Size("num_attention_heads", 12))
 	if v.mlpWidth = max(int(c.ratio("mlp_ratio", 4)*float64(v.width)), 2); v.gated {
 		v.mlpWidth = (v.mlpWidth*2/3 + 7) / 8 * 8
 	}

@@ -14,13 +14,13 @@ type distilBertConfig struct {
 
 func distilBert(c config) []class {
 	b := &distilBertConfig{
-		vocabulary: c.size("vocab_size", 30522), positions: c.size("max_position_embeddings", 512), width: c.size("hidden_size|dim", 768),
-		mlpWidth: c.size("hidden_dim", 3072), layers: c.layers("num_hidden_layers|n_layers", 6), activation: c.activation("activation", "gelu"),
-		dropout: c.probability("dropout", 0.1), attentionDropout: c.probability("attention_dropout", 0.1),
+		vocabulary: c.Size("vocab_size", 30522), positions: c.Size("max_position_embeddings", 512), width: c.Size("hidden_size|dim", 768),
+		mlpWidth: c.Size("hidden_dim", 3072), layers: c.Layers("num_hidden_layers|n_layers", 6), activation: c.activation("activation", "gelu"),
+		dropout: c.Probability("dropout", 0.1), attentionDropout: c.Probability("attention_dropout", 0.1),
 	}
-	b.headSize = c.quotient("dim", b.width, "n_heads", c.size("num_attention_heads|n_heads", 12))
+	b.headSize = c.Quotient("dim", b.width, "n_heads", c.Size("num_attention_heads|n_heads", 12))
 	e := textEncoder{"DistilBert", "distilbert", encoderModel(b.positions, "TransformerBlock"), c.labels(), b.fill}
-	tied, last := c.flag("tie_word_embeddings", true), linearHead("classifier", e.labels, c.probability("seq_classif_dropout", 0.2))
+	tied, last := c.Flag("tie_word_embeddings", true), linearHead("classifier", e.labels, c.Probability("seq_classif_dropout", 0.2))
 	return []class{
 		e.maskedLM(func(root *nn.Module, embeddings *nn.Tensor) function {
 			return nn.Sequence(root.Linear("vocab_transform", b.width, b.width, true), b.activation.layer(root, "activation"),
@@ -29,7 +29,7 @@ func distilBert(c config) []class {
 		e.classifier(false, func(root *nn.Module, embeddings *nn.Tensor) function {
 			return nn.Sequence(function(firstToken), root.Linear("pre_classifier", b.width, b.width, true), function((*nn.Tensor).ReLU), last(root, embeddings))
 		}),
-		e.tagger(linearHead("classifier", e.labels, b.dropout)), e.spanFinder(linearHead("qa_outputs", 2, c.probability("qa_dropout", 0.1))), e.bare(false),
+		e.tagger(linearHead("classifier", e.labels, b.dropout)), e.spanFinder(linearHead("qa_outputs", 2, c.Probability("qa_dropout", 0.1))), e.bare(false),
 	}
 }
 

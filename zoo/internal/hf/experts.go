@@ -19,12 +19,12 @@ type mixture struct {
 }
 
 func (c config) mixture(m mixture) mixture {
-	m.experts = c.size("num_local_experts|num_experts|n_routed_experts", m.experts)
-	if m.perToken = c.size("num_experts_per_tok", m.perToken); m.perToken > m.experts {
-		c.fail("num_experts_per_tok", "num_experts_per_tok (%d) is more than the %d experts", m.perToken, m.experts)
+	m.experts = c.Size("num_local_experts|num_experts|n_routed_experts", m.experts)
+	if m.perToken = c.Size("num_experts_per_tok", m.perToken); m.perToken > m.experts {
+		c.Fail("num_experts_per_tok", "num_experts_per_tok (%d) is more than the %d experts", m.perToken, m.experts)
 	}
-	if c.flag("output_router_logits", false) {
-		c.warn("the router's auxiliary loss is left out")
+	if c.Flag("output_router_logits", false) {
+		c.Warn("the router's auxiliary loss is left out")
 	}
 	return m
 }

@@ -3,28 +3,28 @@ package hf
 import "github.com/stepcast/stepcast/internal/nn"
 
 func falcon(c config) []class {
-	width := c.size("n_embed|hidden_size", 4544)
+	width := c.Size("n_embed|hidden_size", 4544)
 	d := c.decoder(decoder{
 		prefix: "Falcon", vocabulary: 65024, width: width, mlpWidth: 1, layers: 32, heads: 71, tied: true, masked: true, unpacked: true,
 	})
 	d.names = decoderNames{model: "transformer", embeddings: "word_embeddings", layers: "h", norm: "ln_f", attention: "self_attention", mlp: "mlp"}
-	d.mlpWidth, d.activation = c.size("ffn_hidden_size", 4*width), c.activation("activation", "gelu")
+	d.mlpWidth, d.activation = c.Size("ffn_hidden_size", 4*width), c.activation("activation", "gelu")
 	d.attentionDropout, d.style = 0, attentionStyle{}
 	d.norm, d.mlp = layerNorm, ungatedMLP("dense_h_to_4h", "dense_4h_to_h")
-	c.quotient("hidden_size", d.width, "num_attention_heads", d.heads)
-	grouped, norms := c.flag("new_decoder_architecture", false), 1
+	c.Quotient("hidden_size", d.width, "num_attention_heads", d.heads)
+	grouped, norms := c.Flag("new_decoder_architecture", false), 1
 	switch {
-	case c.flag("alibi", false) || c.flag("bias", false) || !c.flag("parallel_attn", true):
-		c.unmodelled("alibi", "Falcon is modelled only with parallel_attn, and without alibi and bias")
+	case c.Flag("alibi", false) || c.Flag("bias", false) || !c.Flag("parallel_attn", true):
+		c.Unmodelled("alibi", "Falcon is modelled only with parallel_attn, and without alibi and bias")
 	case grouped:
-		d.kvHeads, d.projections, norms = c.size("num_kv_heads", d.heads), falconProjections(true), c.size("num_ln_in_parallel_attn", 2)
-		c.quotient("num_attention_heads", d.heads, "num_kv_heads", d.kvHeads)
-	case c.flag("multi_query", true):
+		d.kvHeads, d.projections, norms = c.Size("num_kv_heads", d.heads), falconProjections(true), c.Size("num_ln_in_parallel_attn", 2)
+		c.Quotient("num_attention_heads", d.heads, "num_kv_heads", d.kvHeads)
+	case c.Flag("multi_query", true):
 		d.kvHeads, d.projections, d.style.broadcasts = 1, falconProjections(false), true
 	default:
-		c.unmodelled("multi_query", "Falcon is modelled only with multi_query or new_decoder_architecture")
+		c.Unmodelled("multi_query", "Falcon is modelled only with multi_query or new_decoder_architecture")
 	}
-	d.wiring = falconWiring(norms == 2, c.probability("hidden_dropout", 0))
+	d.wiring = falconWiring(norms == 2, c.Probability("hidden_dropout", 0))
 	lm := d.languageModel()
 	lm.tagger = "classifier"
 	return lm.classes(c)

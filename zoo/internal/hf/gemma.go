@@ -13,11 +13,11 @@ func gemma2(c config) *decoder {
 	d := c.gemma(decoder{prefix: "Gemma2", vocabulary: 256000, width: 2304, mlpWidth: 9216, layers: 26, heads: 8, kvHeads: 4}, "hidden_activation")
 	d.wiring = normsAround
 	d.readWindows(c, c.window(4096), not(everyNth(2)))
-	if d.style.capsScores = !c.null("attn_logit_softcapping"); !c.null("final_logit_softcapping") {
+	if d.style.capsScores = !c.Null("attn_logit_softcapping"); !c.Null("final_logit_softcapping") {
 		d.logits = softCap
 	}
-	if c.flag("use_bidirectional_attention", false) {
-		c.warn("use_bidirectional_attention is left out: attention is costed as causal")
+	if c.Flag("use_bidirectional_attention", false) {
+		c.Warn("use_bidirectional_attention is left out: attention is costed as causal")
 	}
 	return d
 }
@@ -27,9 +27,9 @@ func gemma3Text(c config) *decoder {
 		prefix: "Gemma3", modelClass: "Gemma3TextModel", vocabulary: 262208, width: 2304, mlpWidth: 9216, layers: 26, heads: 8, kvHeads: 4,
 	}, "hidden_activation")
 	d.wiring, d.projections, d.rope.perWindow, d.rope.legacyPerLayer = normsAround, lateNormedProjections, true, false
-	d.readWindows(c, c.window(4096), not(everyNth(c.size("sliding_window_pattern", 6))))
-	d.masked = c.flag("use_bidirectional_attention", false)
-	if c.values["final_logit_softcapping"] != nil {
+	d.readWindows(c, c.window(4096), not(everyNth(c.Size("sliding_window_pattern", 6))))
+	d.masked = c.Flag("use_bidirectional_attention", false)
+	if c.Value("final_logit_softcapping") != nil {
 		d.logits = softCap
 	}
 	return d

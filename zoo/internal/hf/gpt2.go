@@ -16,24 +16,24 @@ type gpt2Config struct {
 
 func (c config) gpt2() *gpt2Config {
 	g := &gpt2Config{
-		vocabulary:       c.size("vocab_size", 50257),
-		positions:        c.size("max_position_embeddings|n_positions", 1024),
-		width:            c.size("hidden_size|n_embd", 768),
-		layers:           c.layers("num_hidden_layers|n_layer", 12),
+		vocabulary:       c.Size("vocab_size", 50257),
+		positions:        c.Size("max_position_embeddings|n_positions", 1024),
+		width:            c.Size("hidden_size|n_embd", 768),
+		layers:           c.Layers("num_hidden_layers|n_layer", 12),
 		activation:       c.activation("activation_function", "gelu_new"),
-		scaled:           c.flag("scale_attn_weights", true),
-		embeddingDropout: c.probability("embd_pdrop", 0.1),
-		attentionDropout: c.probability("attn_pdrop", 0.1),
-		residualDropout:  c.probability("resid_pdrop", 0.1),
+		scaled:           c.Flag("scale_attn_weights", true),
+		embeddingDropout: c.Probability("embd_pdrop", 0.1),
+		attentionDropout: c.Probability("attn_pdrop", 0.1),
+		residualDropout:  c.Probability("resid_pdrop", 0.1),
 	}
-	g.mlpWidth = c.size("n_inner", 4*g.width)
-	g.headSize = c.quotient("n_embd", g.width, "n_head", c.size("num_attention_heads|n_head", 12))
-	if c.flag("add_cross_attention", false) {
-		c.fail("add_cross_attention", "GPT-2 with cross-attention is not modelled")
+	g.mlpWidth = c.Size("n_inner", 4*g.width)
+	g.headSize = c.Quotient("n_embd", g.width, "n_head", c.Size("num_attention_heads|n_head", 12))
+	if c.Flag("add_cross_attention", false) {
+		c.Fail("add_cross_attention", "GPT-2 with cross-attention is not modelled")
 	}
 	for _, key := range []string{"reorder_and_upcast_attn", "scale_attn_by_inverse_layer_idx"} {
-		if c.flag(key, false) {
-			c.warn("%s is left out, so eager attention costs more than predicted", key)
+		if c.Flag(key, false) {
+			c.Warn("%s is left out, so eager attention costs more than predicted", key)
 		}
 	}
 	return g
@@ -43,7 +43,7 @@ func gpt2(c config) []class {
 	g := c.gpt2()
 	return languageModel{
 		prefix: "GPT2", attribute: "transformer", lmClass: "GPT2LMHeadModel", layerClass: "GPT2Block", backbone: g.backbone,
-		tagger: "classifier", positions: g.positions, tied: c.flag("tie_word_embeddings", true), inlineLoss: true,
+		tagger: "classifier", positions: g.positions, tied: c.Flag("tie_word_embeddings", true), inlineLoss: true,
 	}.classes(c)
 }
 

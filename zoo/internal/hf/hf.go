@@ -3,14 +3,13 @@
 package hf
 
 import (
-	"bytes"
-	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/stepcast/stepcast/internal/names"
 	"github.com/stepcast/stepcast/internal/nn"
+	"github.com/stepcast/stepcast/zoo/internal/settings"
 	"github.com/stepcast/stepcast/zoo/internal/spec"
 )
 
@@ -43,8 +42,6 @@ const (
 // as LLaMAForCausalLM, differ only in letter case.
 var retired = map[string]string{"T5WithLMHeadModel": "T5ForConditionalGeneration"}
 
-const traceHint = "`stepcast trace` takes any PyTorch model"
-
 // Types returns the values of model_type that Parse knows.
 func Types() []string { return slices.Sorted(maps.Keys(families)) }
 
@@ -54,29 +51,28 @@ func Parse(name string, text []byte) (spec.Model, error) {
 	if err != nil {
 		return spec.Model{}, err
 	}
-	modelType := c.text("model_type", "")
+	modelType := c.Text("model_type", "")
 	f, known := families[modelType]
 	switch {
 	case modelType == "":
-		c.fail("model_type", "there is no model_type, so this is no transformers config; "+traceHint)
+		c.Fail("model_type", "there is no model_type, so this is no transformers config; "+settings.TraceHint)
 	case !known:
-		c.unmodelled("model_type", "%v", names.Unknown("model_type", modelType, Types()))
+		c.Unmodelled("model_type", "%v", names.Unknown("model_type", modelType, Types()))
 	}
-	if c.file.err != nil {
-		return spec.Model{}, c.file.err
+	if c.Err() != nil {
+		return spec.Model{}, c.Err()
 	}
 	chosen, keys := c.choose(f.read(c)), c.stepKeys()
-	quantized := c.values["quantization_config"] != nil
+	quantized := c.Value("quantization_config") != nil
 	model := chosen.model
 	model.WeightDecay, model.Defaults = spec.WeightDecay, keys.defaults.Over(model.Defaults)
 	if f.traits&lacksSDPA != 0 && keys.foreignAttention == "" {
 		model.AutoAttention = "eager"
 	}
 	// The text goes as it was written, since transformers refuses 1 where it wants 1.0.
-	written := json.RawMessage(bytes.ToValidUTF8(c.file.text, []byte("\uFFFD")))
-	model.Networks = []spec.Network{{Library: "transformers", Class: chosen.name, Config: written}}
+	model.Networks = []spec.Network{{Library: "transformers", Class: chosen.name, Config: c.JSON()}}
 	model.Define = func(s *nn.State) func() *nn.Tensor {
-		for _, w := range c.file.warnings {
+		for _, w := range c.Warnings() {
 			s.Warn("%s", w)
 		}
 		if quantized && s.Config().Quantize == "" {
@@ -94,14 +90,14 @@ func Parse(name string, text []byte) (spec.Model, error) {
 		}
 		return chosen.model.Define(s)
 	}
-	return model, c.file.err
+	return model, c.Err()
 }
 
 // choose returns the class that the config names.
 func (c config) choose(classes []class) class {
-	listed := list[string](c, "architectures", "class names")
+	listed := c.Names("architectures", "class names")
 	if len(listed) == 0 {
-		c.warn("the config names no architecture, so %s is assumed", classes[0].name)
+		c.Warn("the config names no architecture, so %s is assumed", classes[0].name)
 		return classes[0]
 	}
 	wanted := listed[0]
@@ -114,7 +110,7 @@ func (c config) choose(classes []class) class {
 			return cl
 		}
 	}
-	c.unmodelled("architectures", "architecture %q is not modelled, only %s", wanted, strings.Join(known, ", "))
+	c.Unmodelled("architectures", "architecture %q is not modelled, only %s", wanted, strings.Join(known, ", "))
 	return class{}
 }
 

@@ -17,8 +17,8 @@ type stepKeys struct {
 }
 
 func (c config) stepKeys() stepKeys {
-	k := stepKeys{keepsHidden: c.flag("output_hidden_states", false), slices: c.index("pretraining_tp", 1)}
-	if c.flag("gradient_checkpointing", false) {
+	k := stepKeys{keepsHidden: c.Flag("output_hidden_states", false), slices: c.Index("pretraining_tp", 1)}
+	if c.Flag("gradient_checkpointing", false) {
 		k.defaults.AC = "full"
 	}
 	switch name := c.implementation("attn_implementation"); {
@@ -28,20 +28,20 @@ func (c config) stepKeys() stepKeys {
 		k.defaults.Attention = "flash3"
 	case name == "flash_attention_2" || strings.HasSuffix(name, "flash-attn2") || strings.HasSuffix(name, "flash-attn"):
 		k.defaults.Attention = "flash2"
-	case name == "" && c.flag("output_attentions", false): // only eager attention has weights to return
+	case name == "" && c.Flag("output_attentions", false): // only eager attention has weights to return
 		k.defaults.Attention = "eager"
 	default:
 		k.foreignAttention = name
 	}
-	if c.flag("output_attentions", false) {
-		c.warn("output_attentions keeps every layer's attention weights to the end of the forward pass, which is left out")
+	if c.Flag("output_attentions", false) {
+		c.Warn("output_attentions keeps every layer's attention weights to the end of the forward pass, which is left out")
 	}
 	if name := c.implementation("experts_implementation"); name != "" && name != "grouped_mm" {
-		c.fail("experts_implementation", "experts_implementation %q is not modelled, only grouped_mm", name)
+		c.Fail("experts_implementation", "experts_implementation %q is not modelled, only grouped_mm", name)
 	}
 	for _, key := range []string{"chunk_size_feed_forward", "pruned_heads"} {
-		if value := c.values[key]; value != nil && value != 0.0 && !isEmptyObject(value) {
-			c.unmodelled(key, "%s is not modelled", key)
+		if value := c.Value(key); value != nil && value != 0.0 && !isEmptyObject(value) {
+			c.Unmodelled(key, "%s is not modelled", key)
 		}
 	}
 	return k
@@ -56,11 +56,11 @@ func isEmptyObject(value any) bool {
 // and may hold a name for each part of a multimodal model, of which the text's counts.
 func (c config) implementation(key string) string {
 	for _, spelling := range []string{key, "_" + key} {
-		if _, each := c.values[spelling].(map[string]any); each {
-			return c.object(spelling).text("text_config|", "")
+		if _, each := c.Value(spelling).(map[string]any); each {
+			return c.object(spelling).Text("text_config|", "")
 		}
 	}
-	return c.text(key+"|_"+key, "")
+	return c.Text(key+"|_"+key, "")
 }
 
 // check refuses what the keys ask for and the step can't follow.

@@ -47,7 +47,7 @@ func (lm languageModel) classes(c config) []class {
 	if lm.tagger == "" {
 		return classes
 	}
-	dropout := c.probability("classifier_dropout|hidden_dropout", 0.1)
+	dropout := c.Probability("classifier_dropout|hidden_dropout", 0.1)
 	return append(classes, newClass(lm.prefix+"ForTokenClassification", "token-classification", base,
 		func(root *nn.Module) (*nn.Tensor, func(*nn.Tensor) *nn.Tensor) {
 			return lm.tokenClassifier(root, labels, dropout)

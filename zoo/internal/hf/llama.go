@@ -6,11 +6,11 @@ func llama(c config) *decoder { return c.llama("Llama") }
 
 func (c config) llama(prefix string) *decoder {
 	d := c.decoder(decoder{prefix: prefix, vocabulary: 32000, width: 4096, mlpWidth: 11008, layers: 32, heads: 32})
-	if c.values["head_dim"] == nil { // of the relatives, only Llama insists
-		c.quotient("hidden_size", d.width, "num_attention_heads", d.heads)
+	if c.Value("head_dim") == nil { // of the relatives, only Llama insists
+		c.Quotient("hidden_size", d.width, "num_attention_heads", d.heads)
 	}
 	d.readAttentionBias(c, false)
-	d.mlpBias = c.flag("mlp_bias", false)
+	d.mlpBias = c.Flag("mlp_bias", false)
 	return d
 }
 
@@ -19,7 +19,7 @@ func mistral(c config) *decoder { return c.mistral("Mistral", 4096) }
 func mixtral(c config) *decoder {
 	d := c.mistral("Mixtral", 0)
 	d.mlp = c.mixture(mixture{
-		experts: 8, perToken: 2, width: d.mlpWidth, jitter: c.probability("router_jitter_noise", 0) > 0,
+		experts: 8, perToken: 2, width: d.mlpWidth, jitter: c.Probability("router_jitter_noise", 0) > 0,
 		router: softmaxRouter{normalise: true, floatWeights: true}.new,
 	}).block
 	return d
@@ -43,8 +43,8 @@ func granite(c config) *decoder {
 func smolLM3(c config) *decoder {
 	d := c.decoder(decoder{prefix: "SmolLM3", vocabulary: 128256, width: 2048, mlpWidth: 11008, layers: 36, heads: 16, kvHeads: 4, tied: true})
 	d.readAttentionBias(c, false)
-	d.mlpBias, d.rope.layers = c.flag("mlp_bias", false), c.rotatedLayers(d.layers)
-	slides := c.flag("use_sliding_window", false)
+	d.mlpBias, d.rope.layers = c.Flag("mlp_bias", false), c.rotatedLayers(d.layers)
+	slides := c.Flag("use_sliding_window", false)
 	d.readWindows(c, c.window(0), func(layer int) bool { return slides && !d.rope.layers(layer) })
 	return d
 }
@@ -52,11 +52,11 @@ func smolLM3(c config) *decoder {
 func starcoder2(c config) *decoder {
 	d := c.decoder(decoder{prefix: "Starcoder2", vocabulary: 49152, width: 3072, mlpWidth: 12288, layers: 30, heads: 24, kvHeads: 2, tied: true})
 	d.activation = c.activation("hidden_act", "gelu_pytorch_tanh")
-	d.mlpBias = c.flag("use_bias", true)
+	d.mlpBias = c.Flag("use_bias", true)
 	d.qkvBias, d.outBias = d.mlpBias, d.mlpBias
 	d.setWindow(c.window(0))
 	d.norm, d.mlp = layerNorm, ungatedMLP("c_fc", "c_proj")
-	d.embeddings = embeddingsThen(dropout(c.probability("embedding_dropout", 0)))
-	d.wiring = normsBeforeThen(dropout(c.probability("residual_dropout", 0)))
+	d.embeddings = embeddingsThen(dropout(c.Probability("embedding_dropout", 0)))
+	d.wiring = normsBeforeThen(dropout(c.Probability("residual_dropout", 0)))
 	return d
 }

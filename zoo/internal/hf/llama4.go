@@ -16,13 +16,13 @@ func llama4Text(c config) *decoder {
 	d := c.decoder(decoder{prefix: "Llama4Text", vocabulary: 202048, width: 5120, mlpWidth: 8192, layers: 48, heads: 40, kvHeads: 8, headSize: 128})
 	d.readAttentionBias(c, false)
 	d.rope.layers, d.rope.table, d.rope.rotate = c.rotatedLayers(d.layers), complexTable, rotateComplex
-	d.setWindowWhere(c.optional("attention_chunk_size", 8192), c.layersOfType("chunked_attention", d.layers, d.rope.layers))
+	d.setWindowWhere(c.Optional("attention_chunk_size", 8192), c.layersOfType("chunked_attention", d.layers, d.rope.layers))
 	d.style, d.names.mlp = attentionStyle{}, "feed_forward"
 	d.norm = rmsNorm(func(x, weight *nn.Tensor) *nn.Tensor { return unitNorm(x).Mul(weight) })
-	d.projections = llama4Projections(c.flag("use_qk_norm", true), c.values["attn_temperature_tuning"] != false)
+	d.projections = llama4Projections(c.Flag("use_qk_norm", true), c.Value("attn_temperature_tuning") != false)
 	experts := c.mixture(mixture{experts: 16, perToken: 1, width: d.mlpWidth})
-	d.mlpWidth = c.size("intermediate_size_mlp", 16384)
-	d.mlp = either(c.listedLayers("moe_layers", everyNth(c.size("interleave_moe_layer_step", 1))), experts.denseBlock, gatedMLP)
+	d.mlpWidth = c.Size("intermediate_size_mlp", 16384)
+	d.mlp = either(c.listedLayers("moe_layers", everyNth(c.Size("interleave_moe_layer_step", 1))), experts.denseBlock, gatedMLP)
 	return d
 }
 

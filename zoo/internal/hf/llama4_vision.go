@@ -22,9 +22,9 @@ type llama4Vision struct {
 func llama4(c config) []class {
 	vision := c.object("vision_config")
 	v := llama4Vision{
-		clipEncoder: vision.clipEncoder(768, 5632, 34, 16), grid: vision.patchGrid(448, 14), out: vision.size("vision_output_dim", 7680),
+		clipEncoder: vision.clipEncoder(768, 5632, 34, 16), grid: vision.patchGrid(448, 14), out: vision.Size("vision_output_dim", 7680),
 		merge:        max(int(math.Round(1/vision.ratio("pixel_shuffle_ratio", 0.5))), 1),
-		adapterWidth: vision.size("projector_input_dim", 4096), adapterOut: vision.size("projector_output_dim", 4096),
+		adapterWidth: vision.Size("projector_input_dim", 4096), adapterOut: vision.Size("projector_output_dim", 4096),
 	}
 	model := visionLanguage{decoder: llama4Text(c.object("text_config")), towerLayer: "Llama4VisionEncoderLayer"}
 	base := textModel(0, model.decoder.classOfLayers())

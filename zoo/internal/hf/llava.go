@@ -7,6 +7,7 @@ import (
 
 	"github.com/stepcast/stepcast/internal/names"
 	"github.com/stepcast/stepcast/internal/nn"
+	"github.com/stepcast/stepcast/zoo/internal/settings"
 )
 
 // nestedDecoders are the language models that LLaVA's config can hold.
@@ -26,24 +27,24 @@ type llavaTower struct {
 
 func llava(c config) []class {
 	text := c.object("text_config")
-	kind := text.text("model_type", "llama")
+	kind := text.Text("model_type", "llama")
 	read, ok := nestedDecoders[kind]
 	if !ok {
-		c.unmodelled("text_config", "%v", names.Unknown("text_config's model_type", kind, slices.Sorted(maps.Keys(nestedDecoders))))
+		c.Unmodelled("text_config", "%v", names.Unknown("text_config's model_type", kind, slices.Sorted(maps.Keys(nestedDecoders))))
 		read = llama
 	}
 	d, t := read(text), c.llavaTower()
 	picked, skipped := c.featureLayers(t.layers), 0
-	if c.text("vision_feature_select_strategy", "default") == "default" {
+	if c.Text("vision_feature_select_strategy", "default") == "default" {
 		skipped = 1 // the class token
 	}
-	bias, activation := c.flag("multimodal_projector_bias", true), c.activation("projector_hidden_act", "gelu")
+	bias, activation := c.Flag("multimodal_projector_bias", true), c.activation("projector_hidden_act", "gelu")
 	return visionLanguage{prefix: "Llava", decoder: d, towerLayer: t.layerClass, tower: func(parent *nn.Module) tower {
 		states, m := t.fill(parent.Child("vision_tower", t.class)), parent.Child("multi_modal_projector", "LlavaMultiModalProjector")
 		project := m.Sequential(m.Linear("linear_1", len(picked)*t.width, d.width, bias), activation.layer(m, "act"), m.Linear("linear_2", d.width, d.width, bias))
 		return tower{t.grid.resized, func(images *nn.Tensor) pictured {
 			if states == nil {
-				nn.Fail("images are not modelled for a %s; %s", t.class, traceHint)
+				nn.Fail("images are not modelled for a %s; %s", t.class, settings.TraceHint)
 			}
 			all, features := states(images), make([]*nn.Tensor, len(picked))
 			for i, layer := range picked {
@@ -63,11 +64,11 @@ func llava(c config) []class {
 func (c config) featureLayers(layers int) []int {
 	const key = "vision_feature_layer"
 	var numbers []float64
-	if _, several := c.values[key].([]any); several {
-		numbers = list[float64](c, key, "layer numbers")
+	if _, several := c.Value(key).([]any); several {
+		numbers = c.Numbers(key, "layer numbers")
 	}
 	if len(numbers) == 0 {
-		numbers = []float64{lookup(c, key, -2.0, "a layer's number", nil)}
+		numbers = []float64{c.Number(key, -2.0, "a layer's number", nil)}
 	}
 	picked := make([]int, len(numbers))
 	for i, number := range numbers {
@@ -75,7 +76,7 @@ func (c config) featureLayers(layers int) []int {
 			number += float64(layers + 1)
 		}
 		if number < 0 || number > float64(layers) || number != math.Trunc(number) {
-			c.fail(key, "%s names no layer of the tower's %d", key, layers)
+			c.Fail(key, "%s names no layer of the tower's %d", key, layers)
 			continue
 		}
 		picked[i] = int(number)
@@ -85,10 +86,10 @@ func (c config) featureLayers(layers int) []int {
 
 func (c config) llavaTower() llavaTower {
 	vision := c.object("vision_config")
-	if c.values["vision_config"] == nil {
+	if c.Value("vision_config") == nil {
 		return clipVision{vision.clipEncoder(1024, 4096, 24, 16), vision.patchGrid(336, 14)}.llavaTower()
 	}
-	switch kind := vision.text("model_type", "clip_vision_model"); kind {
+	switch kind := vision.Text("model_type", "clip_vision_model"); kind {
 	case "clip_vision_model":
 	case "siglip_vision_model":
 		v := vision.siglipVision()
@@ -96,7 +97,7 @@ func (c config) llavaTower() llavaTower {
 	case "pixtral":
 		return vision.pixtralTower()
 	default:
-		c.unmodelled("vision_config", "a vision tower of type %q is not modelled, only CLIP's, SigLIP's and Pixtral's", kind)
+		c.Unmodelled("vision_config", "a vision tower of type %q is not modelled, only CLIP's, SigLIP's and Pixtral's", kind)
 	}
 	return vision.clipVision().llavaTower()
 }

@@ -9,26 +9,26 @@ import (
 func mamba2(c config) []class {
 	d := &decoder{
 		prefix: "Mamba2", layerClass: "Mamba2Block", names: decoderNames{model: "backbone", embeddings: "embeddings", layers: "layers", norm: "norm_f"},
-		vocabulary: c.size("vocab_size", 32768), width: c.size("hidden_size", 4096), layers: c.layers("num_hidden_layers", 64),
-		tied: c.flag("tie_word_embeddings", false), embeddings: plainEmbeddings, norm: rmsNorm(llamaNorm), logits: (*nn.Tensor).Float,
+		vocabulary: c.Size("vocab_size", 32768), width: c.Size("hidden_size", 4096), layers: c.Layers("num_hidden_layers", 64),
+		tied: c.Flag("tie_word_embeddings", false), embeddings: plainEmbeddings, norm: rmsNorm(llamaNorm), logits: (*nn.Tensor).Float,
 		mlp: func(*nn.Module, *decoder, int) nn.Layer { return nil },
 	}
 	d.setWindow(0)
 	m := mamba{
 		sizes: nn.StateSpace{
-			Heads: c.size("num_heads", 128), HeadSize: c.size("head_dim", 64), Groups: c.size("n_groups", 8),
-			StateSize: c.size("state_size", 128), Chunk: c.size("chunk_size", 256),
+			Heads: c.Size("num_heads", 128), HeadSize: c.Size("head_dim", 64), Groups: c.Size("n_groups", 8),
+			StateSize: c.Size("state_size", 128), Chunk: c.Size("chunk_size", 256),
 		},
-		taps: c.size("conv_kernel", 4), bias: c.flag("use_bias", false), convBias: c.flag("use_conv_bias", true),
+		taps: c.Size("conv_kernel", 4), bias: c.Flag("use_bias", false), convBias: c.Flag("use_conv_bias", true),
 	}
 	if inner := int(c.ratio("expand", 2) * float64(d.width)); inner != m.sizes.Heads*m.sizes.HeadSize {
-		c.fail("num_heads", "num_heads × head_dim must be expand × hidden_size, which is %d", inner)
+		c.Fail("num_heads", "num_heads × head_dim must be expand × hidden_size, which is %d", inner)
 	}
-	if name := c.text("hidden_act", "silu"); name != "silu" && name != "swish" {
-		c.unmodelled("hidden_act", "Mamba 2 is modelled only with silu")
+	if name := c.Text("hidden_act", "silu"); name != "silu" && name != "swish" {
+		c.Unmodelled("hidden_act", "Mamba 2 is modelled only with silu")
 	}
-	c.quotient("num_heads", m.sizes.Heads, "n_groups", m.sizes.Groups)
-	d.mixer, d.wiring = m.mixer, mambaWiring(c.flag("residual_in_fp32", true))
+	c.Quotient("num_heads", m.sizes.Heads, "n_groups", m.sizes.Groups)
+	d.mixer, d.wiring = m.mixer, mambaWiring(c.Flag("residual_in_fp32", true))
 	lm := d.languageModel()
 	lm.backbone = func(m *nn.Module) backbone { // the head takes its input in the weights' type
 		b := d.backbone(m)

@@ -77,7 +77,7 @@ func megatronGPT2(c config) megatron.GPT {
 	heads := g.width / g.headSize
 	return megatron.GPT{
 		Vocabulary: g.vocabulary, Width: g.width, MLPWidth: g.mlpWidth, Layers: g.layers, Heads: heads, KVHeads: heads, HeadSize: g.headSize,
-		Positions: g.positions, QKVBias: true, OutBias: true, MLPBias: true, Tied: c.flag("tie_word_embeddings", true),
+		Positions: g.positions, QKVBias: true, OutBias: true, MLPBias: true, Tied: c.Flag("tie_word_embeddings", true),
 		HiddenDropout: g.residualDropout, AttentionDropout: g.attentionDropout,
 	}
 }

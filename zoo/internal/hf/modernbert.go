@@ -18,21 +18,21 @@ type modernBertConfig struct {
 
 func modernBert(c config) []class {
 	b := &modernBertConfig{
-		vocabulary: c.size("vocab_size", 50368), width: c.size("hidden_size", 768), mlpWidth: c.size("intermediate_size", 1152),
-		layers: c.layers("num_hidden_layers", 22), window: c.size("local_attention", 128), activation: c.activation("hidden_activation", "gelu"),
-		normBias: c.flag("norm_bias", false), attentionBias: c.flag("attention_bias", false), mlpBias: c.flag("mlp_bias", false),
-		embeddingDropout: c.probability("embedding_dropout", 0), attentionDropout: c.probability("attention_dropout", 0), mlpDropout: c.probability("mlp_dropout", 0),
+		vocabulary: c.Size("vocab_size", 50368), width: c.Size("hidden_size", 768), mlpWidth: c.Size("intermediate_size", 1152),
+		layers: c.Layers("num_hidden_layers", 22), window: c.Size("local_attention", 128), activation: c.activation("hidden_activation", "gelu"),
+		normBias: c.Flag("norm_bias", false), attentionBias: c.Flag("attention_bias", false), mlpBias: c.Flag("mlp_bias", false),
+		embeddingDropout: c.Probability("embedding_dropout", 0), attentionDropout: c.Probability("attention_dropout", 0), mlpDropout: c.Probability("mlp_dropout", 0),
 	}
-	if b.headSize = c.quotient("hidden_size", b.width, "num_attention_heads", c.size("num_attention_heads", 12)); b.headSize%2 != 0 {
-		c.fail("num_attention_heads", "rotary embeddings need an even head size, not %d", b.headSize)
+	if b.headSize = c.Quotient("hidden_size", b.width, "num_attention_heads", c.Size("num_attention_heads", 12)); b.headSize%2 != 0 {
+		c.Fail("num_attention_heads", "rotary embeddings need an even head size, not %d", b.headSize)
 	}
-	period := c.size("global_attn_every_n_layers", 3)
+	period := c.Size("global_attn_every_n_layers", 3)
 	b.slides = c.layersOfType("sliding_attention", b.layers, func(layer int) bool { return layer%period != 0 })
-	if c.flag("sparse_prediction", false) {
-		c.warn("sparse_prediction is left out: the head runs on every token, as if all were masked")
+	if c.Flag("sparse_prediction", false) {
+		c.Warn("sparse_prediction is left out: the head runs on every token, as if all were masked")
 	}
 	e := textEncoder{"ModernBert", "model", encoderModel(0, "ModernBertEncoderLayer"), c.labels(), b.fill}
-	headBias, headActivation := c.flag("classifier_bias", false), c.activation("classifier_activation", "gelu")
+	headBias, headActivation := c.Flag("classifier_bias", false), c.activation("classifier_activation", "gelu")
 	through := func(first function, last encoderHead) encoderHead {
 		return func(root *nn.Module, embeddings *nn.Tensor) function {
 			m := root.Child("head", "ModernBertPredictionHead")
@@ -40,8 +40,8 @@ func modernBert(c config) []class {
 			return nn.Sequence(first, head, last(root, embeddings))
 		}
 	}
-	tied, decoderBias, p, pool := c.flag("tie_word_embeddings", true), c.flag("decoder_bias", true), c.probability("classifier_dropout", 0), firstToken
-	if c.text("classifier_pooling", "cls") == "mean" {
+	tied, decoderBias, p, pool := c.Flag("tie_word_embeddings", true), c.Flag("decoder_bias", true), c.Probability("classifier_dropout", 0), firstToken
+	if c.Text("classifier_pooling", "cls") == "mean" {
 		pool = func(x *nn.Tensor) *nn.Tensor { return scaled(x).Sum(false, 1).DivScalar(float64(x.Size(1))) }
 	}
 	predict := func(root *nn.Module, embeddings *nn.Tensor) function {

@@ -19,35 +19,35 @@ type mptConfig struct {
 func mpt(c config) []class {
 	attention, ffn := c.object("attn_config"), c.object("ffn_config")
 	g := &mptConfig{
-		vocabulary:       c.size("vocab_size", 50368),
-		positions:        c.size("max_seq_len", 2048),
-		width:            c.size("d_model", 2048),
-		layers:           c.layers("n_layers", 24),
-		heads:            c.size("n_heads", 16),
-		learnedPositions: c.flag("learned_pos_emb", true) && !attention.flag("alibi", false) && !attention.flag("rope", false),
-		bias:             !c.flag("no_bias", false),
-		lowNorm:          c.text("norm_type", "low_precision_layernorm") == "low_precision_layernorm",
-		tied:             c.flag("tie_word_embeddings", true),
-		embeddingDropout: c.probability("emb_pdrop", 0),
-		attentionDropout: attention.probability("attn_pdrop", 0),
-		residualDropout:  c.probability("resid_pdrop", 0),
+		vocabulary:       c.Size("vocab_size", 50368),
+		positions:        c.Size("max_seq_len", 2048),
+		width:            c.Size("d_model", 2048),
+		layers:           c.Layers("n_layers", 24),
+		heads:            c.Size("n_heads", 16),
+		learnedPositions: c.Flag("learned_pos_emb", true) && !attention.Flag("alibi", false) && !attention.Flag("rope", false),
+		bias:             !c.Flag("no_bias", false),
+		lowNorm:          c.Text("norm_type", "low_precision_layernorm") == "low_precision_layernorm",
+		tied:             c.Flag("tie_word_embeddings", true),
+		embeddingDropout: c.Probability("emb_pdrop", 0),
+		attentionDropout: attention.Probability("attn_pdrop", 0),
+		residualDropout:  c.Probability("resid_pdrop", 0),
 	}
-	ratio := lookup(c, "expansion_ratio", 4.0, "a number from 1 to 64", func(v float64) bool { return v >= 1 && v <= 64 })
-	g.mlpWidth = ffn.size("ffn_hidden_size", int(math.Round(ratio*float64(g.width))))
-	g.headSize, g.kvHeads = c.quotient("d_model", g.width, "n_heads", g.heads), g.heads
-	switch attention.text("attn_type", "") {
+	ratio := c.Number("expansion_ratio", 4.0, "a number from 1 to 64", func(v float64) bool { return v >= 1 && v <= 64 })
+	g.mlpWidth = ffn.Size("ffn_hidden_size", int(math.Round(ratio*float64(g.width))))
+	g.headSize, g.kvHeads = c.Quotient("d_model", g.width, "n_heads", g.heads), g.heads
+	switch attention.Text("attn_type", "") {
 	case "multiquery_attention":
 		g.kvHeads = 1
 	case "grouped_query_attention":
-		g.kvHeads = attention.size("kv_n_heads", g.heads)
-		c.quotient("n_heads", g.heads, "kv_n_heads", g.kvHeads)
+		g.kvHeads = attention.Size("kv_n_heads", g.heads)
+		c.Quotient("n_heads", g.heads, "kv_n_heads", g.kvHeads)
 	}
-	if kind := ffn.text("ffn_type", "mptmlp"); kind != "mptmlp" {
-		c.unmodelled("ffn_type", "ffn_type %q is not modelled, only mptmlp", kind)
+	if kind := ffn.Text("ffn_type", "mptmlp"); kind != "mptmlp" {
+		c.Unmodelled("ffn_type", "ffn_type %q is not modelled, only mptmlp", kind)
 	}
 	for _, key := range []string{"alibi", "rope", "qk_ln", "qk_gn", "prefix_lm", "attn_uses_sequence_id"} {
-		if attention.flag(key, false) {
-			c.warn("attn_config's %s is left out: attention is costed as plain and causal", key)
+		if attention.Flag(key, false) {
+			c.Warn("attn_config's %s is left out: attention is costed as plain and causal", key)
 		}
 	}
 	base := textModel(g.positions, "MPTBlock")

@@ -32,7 +32,7 @@ type pictured struct {
 func (v visionLanguage) classes(c config) []class {
 	lm := v.decoder.languageModel()
 	lm.prefix, lm.modelClass, lm.lmClass, lm.logits = v.prefix, "", v.prefix+"ForConditionalGeneration", nil
-	lm.tied = v.decoder.tied || c.flag("tie_word_embeddings", false)
+	lm.tied = v.decoder.tied || c.Flag("tie_word_embeddings", false)
 	lm.backbone = func(m *nn.Module) backbone {
 		return v.backbone(v.tower(m), m.Child("language_model", v.decoder.languageModel().classOfModel()))
 	}

@@ -12,21 +12,21 @@ type neoXConfig struct {
 
 func gptNeoX(c config) []class {
 	g := &neoXConfig{
-		vocabulary:       c.size("vocab_size", 50432),
-		width:            c.size("hidden_size", 6144),
-		mlpWidth:         c.size("intermediate_size", 24576),
-		layers:           c.layers("num_hidden_layers", 44),
+		vocabulary:       c.Size("vocab_size", 50432),
+		width:            c.Size("hidden_size", 6144),
+		mlpWidth:         c.Size("intermediate_size", 24576),
+		layers:           c.Layers("num_hidden_layers", 44),
 		activation:       c.activation("hidden_act", "gelu"),
-		attentionDropout: c.probability("attention_dropout", 0),
-		dropout:          c.probability("hidden_dropout", 0),
-		attentionBias:    c.flag("attention_bias", true),
-		parallel:         c.flag("use_parallel_residual", true),
+		attentionDropout: c.Probability("attention_dropout", 0),
+		dropout:          c.Probability("hidden_dropout", 0),
+		attentionBias:    c.Flag("attention_bias", true),
+		parallel:         c.Flag("use_parallel_residual", true),
 	}
-	g.headSize = c.quotient("hidden_size", g.width, "num_attention_heads", c.size("num_attention_heads", 64))
+	g.headSize = c.Quotient("hidden_size", g.width, "num_attention_heads", c.Size("num_attention_heads", 64))
 	g.rotaryWidth = c.rotaryWidth(g.headSize, "rotary_pct", 0.25)
 	return languageModel{
 		prefix: "GPTNeoX", attribute: "gpt_neox", layerClass: "GPTNeoXLayer", backbone: g.backbone,
-		tagger: "classifier", tied: c.flag("tie_word_embeddings", false), inlineLoss: true,
+		tagger: "classifier", tied: c.Flag("tie_word_embeddings", false), inlineLoss: true,
 	}.classes(c)
 }
 

@@ -20,12 +20,12 @@ func (c config) olmo(prefix string) *decoder {
 func olmoE(c config) *decoder {
 	d := c.decoder(decoder{prefix: "Olmoe", vocabulary: 50304, width: 2048, mlpWidth: 2048, layers: 16, heads: 16})
 	d.readAttentionBias(c, false)
-	if c.values["clip_qkv"] != nil {
-		c.unmodelled("clip_qkv", "clip_qkv is not modelled")
+	if c.Value("clip_qkv") != nil {
+		c.Unmodelled("clip_qkv", "clip_qkv is not modelled")
 	}
 	d.projections = wideNormedProjections
 	d.mlp = c.mixture(mixture{
-		experts: 64, perToken: 8, width: d.mlpWidth, router: softmaxRouter{normalise: c.flag("norm_topk_prob", false)}.new,
+		experts: 64, perToken: 8, width: d.mlpWidth, router: softmaxRouter{normalise: c.Flag("norm_topk_prob", false)}.new,
 	}).block
 	return d
 }

@@ -20,27 +20,27 @@ type optConfig struct {
 
 func opt(c config) []class {
 	o := &optConfig{
-		vocabulary:       c.size("vocab_size", 50272),
-		positions:        c.size("max_position_embeddings", 2048),
-		width:            c.size("hidden_size", 768),
-		mlpWidth:         c.size("ffn_dim", 3072),
-		layers:           c.layers("num_hidden_layers", 12),
+		vocabulary:       c.Size("vocab_size", 50272),
+		positions:        c.Size("max_position_embeddings", 2048),
+		width:            c.Size("hidden_size", 768),
+		mlpWidth:         c.Size("ffn_dim", 3072),
+		layers:           c.Layers("num_hidden_layers", 12),
 		activation:       c.activation("activation_function", "relu"),
-		dropout:          c.probability("dropout", 0.1),
-		attentionDropout: c.probability("attention_dropout", 0),
-		normFirst:        c.flag("do_layer_norm_before", true),
-		bias:             c.flag("enable_bias", true),
-		affine:           c.flag("layer_norm_elementwise_affine", true),
+		dropout:          c.Probability("dropout", 0.1),
+		attentionDropout: c.Probability("attention_dropout", 0),
+		normFirst:        c.Flag("do_layer_norm_before", true),
+		bias:             c.Flag("enable_bias", true),
+		affine:           c.Flag("layer_norm_elementwise_affine", true),
 	}
-	o.wordWidth = c.size("word_embed_proj_dim", o.width)
-	o.headSize = c.quotient("hidden_size", o.width, "num_attention_heads", c.size("num_attention_heads", 12))
-	o.finalNorm = o.normFirst && !c.flag("_remove_final_layer_norm", false)
-	if c.probability("layerdrop", 0) > 0 {
-		c.warn("layerdrop is left out: every layer runs")
+	o.wordWidth = c.Size("word_embed_proj_dim", o.width)
+	o.headSize = c.Quotient("hidden_size", o.width, "num_attention_heads", c.Size("num_attention_heads", 12))
+	o.finalNorm = o.normFirst && !c.Flag("_remove_final_layer_norm", false)
+	if c.Probability("layerdrop", 0) > 0 {
+		c.Warn("layerdrop is left out: every layer runs")
 	}
 	return languageModel{
 		prefix: "OPT", attribute: "model", layerClass: "OPTDecoderLayer", backbone: o.backbone,
-		positions: o.positions, tied: c.flag("tie_word_embeddings", true), inlineLoss: true,
+		positions: o.positions, tied: c.Flag("tie_word_embeddings", true), inlineLoss: true,
 	}.classes(c)
 }
 

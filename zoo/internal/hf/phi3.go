@@ -6,7 +6,7 @@ func phi3(c config) *decoder {
 	d := c.decoder(decoder{prefix: "Phi3", vocabulary: 32064, width: 3072, mlpWidth: 8192, layers: 32, heads: 32})
 	d.setWindow(c.window(0))
 	d.rope.readPartial(c, 1)
-	d.rope.legacyPerLayer, d.wiring = true, normsBeforeThen(dropout(c.probability("resid_pdrop", 0)))
+	d.rope.legacyPerLayer, d.wiring = true, normsBeforeThen(dropout(c.Probability("resid_pdrop", 0)))
 	d.projections, d.mlp = fusedProjections, fusedGatedMLP
 	return d
 }

@@ -88,8 +88,8 @@ func asLayer(m *nn.Module, body layerBody) layerBody {
 // skipsNoLayers warns if one of the keys asks for LayerDrop.
 func (c config) skipsNoLayers(fallback float64, keys ...string) {
 	for _, key := range keys {
-		if p := c.probability(key, fallback); p > 0 {
-			c.warn("%s is left out: every layer runs, where training skips %.0f%% of them on average", key, 100*p)
+		if p := c.Probability(key, fallback); p > 0 {
+			c.Warn("%s is left out: every layer runs, where training skips %.0f%% of them on average", key, 100*p)
 		}
 	}
 }

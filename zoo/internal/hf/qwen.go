@@ -20,13 +20,13 @@ func qwen3(c config) *decoder {
 // qwen reads a decoder whose window, if it has one, starts after fullLayers.
 func (c config) qwen(defaults decoder, fullLayers int) *decoder {
 	d := c.decoder(defaults)
-	fullLayers = c.index("max_window_layers", fullLayers)
+	fullLayers = c.Index("max_window_layers", fullLayers)
 	d.readWindows(c, c.qwenWindow(), func(layer int) bool { return layer >= fullLayers })
 	return d
 }
 
 func (c config) qwenWindow() int {
-	if !c.flag("use_sliding_window", false) {
+	if !c.Flag("use_sliding_window", false) {
 		return 0
 	}
 	return c.window(4096)
@@ -34,8 +34,8 @@ func (c config) qwenWindow() int {
 
 func qwen2MoE(c config) *decoder {
 	d := c.decoder(decoder{prefix: "Qwen2Moe", vocabulary: 151936, width: 2048, mlpWidth: 5632, layers: 24, heads: 16, kvHeads: 16})
-	d.qkvBias = c.flag("qkv_bias", true)
-	windowed := c.index("max_window_layers", 28)
+	d.qkvBias = c.Flag("qkv_bias", true)
+	windowed := c.Index("max_window_layers", 28)
 	d.readWindows(c, c.qwenWindow(), func(layer int) bool { return layer%2 == 0 && layer < windowed })
 	experts := c.qwenMixture(mixture{experts: 60, perToken: 4, width: 1408, shared: 5632}, false)
 	d.mlp = either(c.sparseLayers(), experts.gatedSharedBlock, gatedMLP)
@@ -53,15 +53,15 @@ func qwen3MoE(c config) *decoder {
 
 func (c config) qwenMixture(defaults mixture, normalise bool) mixture {
 	e := c.mixture(defaults)
-	e.width, e.router = c.size("moe_intermediate_size", e.width), softmaxRouter{normalise: c.flag("norm_topk_prob", normalise)}.new
+	e.width, e.router = c.Size("moe_intermediate_size", e.width), softmaxRouter{normalise: c.Flag("norm_topk_prob", normalise)}.new
 	if e.shared > 0 {
-		e.shared = c.size("shared_expert_intermediate_size", e.shared)
+		e.shared = c.Size("shared_expert_intermediate_size", e.shared)
 	}
 	return e
 }
 
 // sparseLayers picks the layers that have experts.
 func (c config) sparseLayers() func(layer int) bool {
-	dense, due := c.listedLayers("mlp_only_layers", noLayer), everyNth(c.size("decoder_sparse_step", 1))
+	dense, due := c.listedLayers("mlp_only_layers", noLayer), everyNth(c.Size("decoder_sparse_step", 1))
 	return func(layer int) bool { return due(layer) && !dense(layer) }
 }

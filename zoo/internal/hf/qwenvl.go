@@ -6,11 +6,12 @@ import (
 
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/nn"
+	"github.com/stepcast/stepcast/zoo/internal/settings"
 )
 
 func qwen25VL(c config) []class {
 	text := c
-	if c.values["text_config"] != nil { // older configs have the decoder's keys at the top
+	if c.Value("text_config") != nil { // older configs have the decoder's keys at the top
 		text = c.object("text_config")
 	}
 	d := text.qwen(decoder{
@@ -20,7 +21,7 @@ func qwen25VL(c config) []class {
 	d.rope.axes, d.rope.table = true, axesTable
 	vision := c.object("vision_config")
 	t := vision.qwenTower(qwenTower{prefix: "Qwen2_5_VL", layers: 32, width: 3584, mlpWidth: 3420, patch: 14}, "silu")
-	t.window = max(vision.size("window_size", 112)/t.merge/t.patch, 1)
+	t.window = max(vision.Size("window_size", 112)/t.merge/t.patch, 1)
 	t.seesAll = vision.listedLayers("fullatt_block_indexes", func(layer int) bool { return layer < 32 && everyNth(8)(layer) })
 	return t.before(d).classes(c)
 }
@@ -33,11 +34,11 @@ func qwen3VL(c config) []class {
 	d.projections, d.rope.axes, d.rope.table = normedProjections("_norm"), true, axesTable
 	vision := c.object("vision_config")
 	t := vision.qwen3Tower("Qwen3VL")
-	if t.deep = []float64{8, 16, 24}; vision.values["deepstack_visual_indexes"] != nil {
-		t.deep = list[float64](vision, "deepstack_visual_indexes", "layer numbers")
+	if t.deep = []float64{8, 16, 24}; vision.Value("deepstack_visual_indexes") != nil {
+		t.deep = vision.Numbers("deepstack_visual_indexes", "layer numbers")
 	}
-	if len(t.deep) > maxLayers {
-		c.fail("deepstack_visual_indexes", "deepstack_visual_indexes has more than %d entries", maxLayers)
+	if len(t.deep) > settings.MaxLayers {
+		c.Fail("deepstack_visual_indexes", "deepstack_visual_indexes has more than %d entries", settings.MaxLayers)
 	}
 	return t.before(d).classes(c)
 }
@@ -64,19 +65,19 @@ type qwenTower struct {
 }
 
 func (c config) qwenTower(t qwenTower, activation string) qwenTower {
-	t.layers, t.width, t.mlpWidth = c.layers("depth", t.layers), c.size("hidden_size", t.width), c.size("intermediate_size", t.mlpWidth)
-	t.heads, t.patch, t.frames = c.size("num_heads", 16), c.layers("patch_size", t.patch), c.layers("temporal_patch_size", 2)
-	t.channels, t.merge, t.out = c.layers("in_channels", 3), c.layers("spatial_merge_size", 2), c.size("out_hidden_size", 3584)
+	t.layers, t.width, t.mlpWidth = c.Layers("depth", t.layers), c.Size("hidden_size", t.width), c.Size("intermediate_size", t.mlpWidth)
+	t.heads, t.patch, t.frames = c.Size("num_heads", 16), c.Layers("patch_size", t.patch), c.Layers("temporal_patch_size", 2)
+	t.channels, t.merge, t.out = c.Layers("in_channels", 3), c.Layers("spatial_merge_size", 2), c.Size("out_hidden_size", 3584)
 	t.activation = c.activation("hidden_act", activation)
-	if c.quotient("hidden_size", t.width, "num_heads", t.heads)%4 != 0 {
-		c.fail("num_heads", "the vision tower's heads must be a multiple of 4 wide")
+	if c.Quotient("hidden_size", t.width, "num_heads", t.heads)%4 != 0 {
+		c.Fail("num_heads", "the vision tower's heads must be a multiple of 4 wide")
 	}
 	return t
 }
 
 func (c config) qwen3Tower(prefix string) qwenTower {
 	t := c.qwenTower(qwenTower{prefix: prefix, layers: 27, width: 1152, mlpWidth: 4304, patch: 16}, "gelu_pytorch_tanh")
-	t.positions, t.seesAll = c.size("num_position_embeddings", 2304), not(noLayer)
+	t.positions, t.seesAll = c.Size("num_position_embeddings", 2304), not(noLayer)
 	return t
 }
 
@@ -91,7 +92,7 @@ func (t qwenTower) across(s *nn.State) int {
 
 func (t qwenTower) patches(s *nn.State) *nn.Tensor {
 	side := t.across(s) * t.merge
-	if side > maxSize>>12 {
+	if side > settings.MaxSize>>12 {
 		nn.Fail("image %d is too large", s.Config().Image)
 	}
 	return s.Input(s.DType(), s.Config().Batch*side*side, t.channels*t.frames*t.patch*t.patch)
@@ -109,7 +110,7 @@ func (t qwenTower) segments(s *nn.State, layer int) []int {
 			lengths = append(lengths, min(window, across-top)*min(window, across-left)*t.merge*t.merge)
 		}
 	}
-	if len(lengths)*s.Config().Batch > maxSize>>8 {
+	if len(lengths)*s.Config().Batch > settings.MaxSize>>8 {
 		nn.Fail("the batch's images have too many windows")
 	}
 	return slices.Repeat(lengths, s.Config().Batch)

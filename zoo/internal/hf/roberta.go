@@ -13,7 +13,7 @@ func xlmRoberta(c config) []class {
 
 // mpnet adds one learned bias, by the distance from query to key, to the scores of every layer.
 func mpnet(c config) []class {
-	b, buckets := c.bertLike("MPNet", 30527), c.size("relative_attention_num_buckets", 32)
+	b, buckets := c.bertLike("MPNet", 30527), c.Size("relative_attention_num_buckets", 32)
 	b.segments, b.attention = 0, b.mpnetAttention
 	b.context = func(encoder *nn.Module) func(*nn.Tensor) pass {
 		lookUp, table := encoder.Embedding("relative_attention_bias", buckets, b.width/b.headSize)
@@ -28,11 +28,11 @@ func mpnet(c config) []class {
 
 // robertaClasses gives b positions that start after the padding token's, and RoBERTa's heads.
 func (b *bertConfig) robertaClasses(c config, attribute string) []class {
-	b.countsPositions, b.skipped = true, c.index("pad_token_id", 1)+1
+	b.countsPositions, b.skipped = true, c.Index("pad_token_id", 1)+1
 	if b.skipped >= b.positions {
-		c.fail("max_position_embeddings", "max_position_embeddings must be more than pad_token_id + 1")
+		c.Fail("max_position_embeddings", "max_position_embeddings must be more than pad_token_id + 1")
 	}
-	e, p := b.encoder(c, attribute, b.positions-b.skipped), c.probability("classifier_dropout", b.dropout)
+	e, p := b.encoder(c, attribute, b.positions-b.skipped), c.Probability("classifier_dropout", b.dropout)
 	predict := func(root *nn.Module, embeddings *nn.Tensor) function {
 		m := root.Child("lm_head", b.prefix+"LMHead")
 		bias := m.Parameter("bias", b.vocabulary)

@@ -128,8 +128,8 @@ func (r rotary) applyToPart(query, key *nn.Tensor) (*nn.Tensor, *nn.Tensor) {
 func (c config) rotaryWidth(headSize int, keys string, share float64) int {
 	fraction := func(v float64) bool { return v > 0 && v <= 1 && int(float64(headSize)*v) >= 2 }
 	const want = "a share of the head, above 0 and at most 1"
-	share = lookup(c, keys, share, want, fraction)
-	share = lookup(c.object("rope_parameters|rope_scaling"), "partial_rotary_factor", share, want, fraction)
+	share = c.Number(keys, share, want, fraction)
+	share = c.object("rope_parameters|rope_scaling").Number("partial_rotary_factor", share, want, fraction)
 	width := int(float64(headSize) * share)
 	return max(min(width+width%2, headSize-headSize%2), 2)
 }

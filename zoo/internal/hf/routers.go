@@ -58,9 +58,9 @@ type groupRouter struct {
 
 // readGroups fills in the groups, which must offer enough experts.
 func (r groupRouter) readGroups(c config, e mixture) groupRouter {
-	r.groups, r.chosen = c.size("n_group", r.groups), c.size("topk_group", r.chosen)
-	if c.quotient("n_routed_experts", e.experts, "n_group", r.groups); r.chosen > r.groups {
-		c.fail("topk_group", "topk_group (%d) is more than n_group (%d)", r.chosen, r.groups)
+	r.groups, r.chosen = c.Size("n_group", r.groups), c.Size("topk_group", r.chosen)
+	if c.Quotient("n_routed_experts", e.experts, "n_group", r.groups); r.chosen > r.groups {
+		c.Fail("topk_group", "topk_group (%d) is more than n_group (%d)", r.chosen, r.groups)
 	}
 	return r
 }

@@ -40,16 +40,16 @@ func (f shortFilter) withSiLU(x *nn.Tensor) *nn.Tensor {
 // lfm2 has gated short convolutions in place of attention in most layers.
 func lfm2(c config) *decoder {
 	d := c.decoder(decoder{prefix: "Lfm2", vocabulary: 65536, width: 2560, mlpWidth: 12288, layers: 32, heads: 32, kvHeads: 8, tied: true})
-	d.tied, d.mlpWidth = c.flag("tie_embedding", d.tied), c.size("block_ff_dim", d.mlpWidth)
-	if c.flag("block_auto_adjust_ff_dim", true) {
-		if d.mlpWidth = max(2*d.mlpWidth/3, 1); !c.null("block_ffn_dim_multiplier") {
-			multiple := c.size("block_multiple_of", 256)
+	d.tied, d.mlpWidth = c.Flag("tie_embedding", d.tied), c.Size("block_ff_dim", d.mlpWidth)
+	if c.Flag("block_auto_adjust_ff_dim", true) {
+		if d.mlpWidth = max(2*d.mlpWidth/3, 1); !c.Null("block_ffn_dim_multiplier") {
+			multiple := c.Size("block_multiple_of", 256)
 			d.mlpWidth = (int(c.ratio("block_ffn_dim_multiplier", 1)*float64(d.mlpWidth)) + multiple - 1) / multiple * multiple
 		}
 	}
 	d.names.norm, d.names.out, d.projections = "embedding_norm", "out_proj", normedProjections("_layernorm")
 	attends := c.listedLayers("full_attn_idxs", not(noLayer))
-	d.mixer = either(c.layersOfType("conv", d.layers, not(attends)), gatedConvolution(c.size("conv_L_cache", 3), c.flag("conv_bias", false)), rotaryAttention)
+	d.mixer = either(c.layersOfType("conv", d.layers, not(attends)), gatedConvolution(c.Size("conv_L_cache", 3), c.Flag("conv_bias", false)), rotaryAttention)
 	d.mlp = func(layer *nn.Module, d *decoder, _ int) nn.Layer {
 		return d.gated(d.mlpWidth).named(layer.Child("feed_forward", "Lfm2MLP"), "w1", "w3", "w2")
 	}
@@ -75,5 +75,5 @@ func gatedConvolution(taps int, bias bool) mixerPart {
 
 // ratio reads a positive factor.
 func (c config) ratio(key string, fallback float64) float64 {
-	return lookup(c, key, fallback, "a number from 0.01 to 64", func(v float64) bool { return v >= 0.01 && v <= 64 })
+	return c.Number(key, fallback, "a number from 0.01 to 64", func(v float64) bool { return v >= 0.01 && v <= 64 })
 }

@@ -12,8 +12,8 @@ const siglipLayer = "SiglipEncoderLayer"
 
 func siglip(c config) []class {
 	words, vision := c.object("text_config"), c.object("vision_config").siglipVision()
-	text := clipText{words.siglipEncoder(), words.size("vocab_size", 32000), words.size("max_position_embeddings", 64)}
-	shared, labels := words.size("projection_size", text.width), c.labels()
+	text := clipText{words.siglipEncoder(), words.Size("vocab_size", 32000), words.Size("max_position_embeddings", 64)}
+	shared, labels := words.Size("projection_size", text.width), c.labels()
 	both := spec.Model{
 		Checkpoint: []string{siglipLayer}, Unused: []string{"kv_cache"}, Defaults: graph.Config{Seq: text.positions, Image: vision.grid.image},
 	}
@@ -92,7 +92,7 @@ type siglipVision struct {
 }
 
 func (c config) siglipVision() siglipVision {
-	return siglipVision{c.siglipEncoder(), c.patchGrid(224, 16), c.flag("vision_use_head", true)}
+	return siglipVision{c.siglipEncoder(), c.patchGrid(224, 16), c.Flag("vision_use_head", true)}
 }
 
 func (v siglipVision) fill(m *nn.Module) func(images *nn.Tensor) encoded {
@@ -147,9 +147,9 @@ func (v siglipVision) newPooling(tower *nn.Module) nn.Layer {
 // gemma3 averages squares of SigLIP's patches into a fixed number of tokens.
 func gemma3(c config) []class {
 	d, vision := gemma3Text(c.object("text_config")), c.object("vision_config").siglipVision()
-	d.tied = c.flag("tie_word_embeddings", true)
+	d.tied = c.Flag("tie_word_embeddings", true)
 	across := vision.grid.image / vision.grid.patch
-	square := across / int(math.Sqrt(float64(c.size("mm_tokens_per_image", 256))))
+	square := across / int(math.Sqrt(float64(c.Size("mm_tokens_per_image", 256))))
 	return visionLanguage{prefix: "Gemma3", decoder: d, towerLayer: siglipLayer, blockMask: true, tower: func(parent *nn.Module) tower {
 		encode, m := vision.fill(parent.Child("vision_tower", "SiglipVisionModel")), parent.Child("multi_modal_projector", "Gemma3MultiModalProjector")
 		weight, norm := m.Parameter("mm_input_projection_weight", vision.width, d.width), d.newNorm(m, "mm_soft_emb_norm", vision.width)

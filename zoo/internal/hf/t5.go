@@ -17,27 +17,27 @@ type t5Config struct {
 
 func (c config) t5() *t5Config {
 	t := &t5Config{
-		vocabulary:    c.size("vocab_size", 32128),
-		width:         c.size("hidden_size|d_model", 512),
-		mlpWidth:      c.size("d_ff", 2048),
-		encoderLayers: c.layers("num_hidden_layers|num_layers", 6),
-		heads:         c.size("num_attention_heads|num_heads", 8),
-		headSize:      c.size("head_dim|d_kv", 64),
-		buckets:       c.size("relative_attention_num_buckets", 32),
-		tied:          c.flag("tie_word_embeddings", true),
-		dropout:       c.probability("dropout_rate", 0.1),
+		vocabulary:    c.Size("vocab_size", 32128),
+		width:         c.Size("hidden_size|d_model", 512),
+		mlpWidth:      c.Size("d_ff", 2048),
+		encoderLayers: c.Layers("num_hidden_layers|num_layers", 6),
+		heads:         c.Size("num_attention_heads|num_heads", 8),
+		headSize:      c.Size("head_dim|d_kv", 64),
+		buckets:       c.Size("relative_attention_num_buckets", 32),
+		tied:          c.Flag("tie_word_embeddings", true),
+		dropout:       c.Probability("dropout_rate", 0.1),
 	}
-	t.decoderLayers = c.layers("num_decoder_layers", t.encoderLayers)
-	name, gated := strings.CutPrefix(c.text("feed_forward_proj", "relu"), "gated-")
+	t.decoderLayers = c.Layers("num_decoder_layers", t.encoderLayers)
+	name, gated := strings.CutPrefix(c.Text("feed_forward_proj", "relu"), "gated-")
 	if gated && name == "gelu" {
 		name = "gelu_new"
 	}
-	t.activation, t.gated = c.activation("dense_act_fn", name), c.flag("is_gated_act", gated)
+	t.activation, t.gated = c.activation("dense_act_fn", name), c.Flag("is_gated_act", gated)
 	return t
 }
 
 func t5(c config) []class {
-	t, labels, dropout := c.t5(), c.labels(), c.probability("classifier_dropout", 0)
+	t, labels, dropout := c.t5(), c.labels(), c.Probability("classifier_dropout", 0)
 	base := textModel(0, "T5Block")
 	return []class{
 		newClass("T5ForConditionalGeneration", "seq2seq", base, t.generation),

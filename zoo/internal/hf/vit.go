@@ -10,23 +10,23 @@ import (
 type patchGrid struct{ image, patch, channels int }
 
 func (c config) patchGrid(image, patch int) patchGrid {
-	g := patchGrid{c.side("image_size", image), c.side("patch_size", patch), c.size("num_channels", 3)}
+	g := patchGrid{c.side("image_size", image), c.side("patch_size", patch), c.Size("num_channels", 3)}
 	if g.patch > g.image {
-		c.fail("patch_size", "patch_size (%d) is larger than image_size (%d)", g.patch, g.image)
+		c.Fail("patch_size", "patch_size (%d) is larger than image_size (%d)", g.patch, g.image)
 	}
 	return g
 }
 
 // side reads the side of a square, which may be written as [height, width].
 func (c config) side(key string, fallback int) int {
-	pair, ok := c.values[key].([]any)
+	pair, ok := c.Value(key).([]any)
 	if !ok || len(pair) != 2 {
-		return c.size(key, fallback)
+		return c.Size(key, fallback)
 	}
-	read := func(value any) int { return config{map[string]any{key: value}, c.file}.size(key, fallback) }
+	read := func(value any) int { return c.Only(key, value).Size(key, fallback) }
 	height, width := read(pair[0]), read(pair[1])
 	if height != width {
-		c.unmodelled(key, "%s is %d by %d, and only squares are modelled", key, height, width)
+		c.Unmodelled(key, "%s is %d by %d, and only squares are modelled", key, height, width)
 	}
 	return height
 }
@@ -62,20 +62,20 @@ type vitConfig struct {
 func vit(c config) []class {
 	v := &vitConfig{
 		grid:             c.patchGrid(224, 16),
-		width:            c.size("hidden_size", 768),
-		mlpWidth:         c.size("intermediate_size", 3072),
-		layers:           c.layers("num_hidden_layers", 12),
-		heads:            c.size("num_attention_heads", 12),
+		width:            c.Size("hidden_size", 768),
+		mlpWidth:         c.Size("intermediate_size", 3072),
+		layers:           c.Layers("num_hidden_layers", 12),
+		heads:            c.Size("num_attention_heads", 12),
 		activation:       c.activation("hidden_act", "gelu"),
-		dropout:          c.probability("hidden_dropout_prob", 0),
-		attentionDropout: c.probability("attention_probs_dropout_prob", 0),
-		qkvBias:          c.flag("qkv_bias", true),
+		dropout:          c.Probability("hidden_dropout_prob", 0),
+		attentionDropout: c.Probability("attention_probs_dropout_prob", 0),
+		qkvBias:          c.Flag("qkv_bias", true),
 	}
-	if v.headSize = c.size("head_dim", 0); v.headSize == 0 {
-		v.headSize = c.quotient("hidden_size", v.width, "num_attention_heads", v.heads)
+	if v.headSize = c.Size("head_dim", 0); v.headSize == 0 {
+		v.headSize = c.Quotient("hidden_size", v.width, "num_attention_heads", v.heads)
 	}
 	base, labels := v.grid.model("ViTLayer"), c.labels()
-	pooledWidth, poolerActivation := c.size("pooler_output_size", v.width), c.activation("pooler_act", "tanh")
+	pooledWidth, poolerActivation := c.Size("pooler_output_size", v.width), c.activation("pooler_act", "tanh")
 	return []class{
 		newClass("ViTForImageClassification", "image-classification", base, func(root *nn.Module) (*nn.Tensor, func(*nn.Tensor) *nn.Tensor) {
 			s, body := root.State(), v.newBody(root.Child("vit", "ViTModel"))

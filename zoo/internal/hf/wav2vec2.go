@@ -6,6 +6,7 @@ import (
 
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/nn"
+	"github.com/stepcast/stepcast/zoo/internal/settings"
 )
 
 // framesPerLabel is how many frames of speech one character takes: 50 frames a second at about 12 characters.
@@ -26,25 +27,25 @@ type wav2vec2Config struct {
 
 func wav2vec2(c config) []class {
 	w := &wav2vec2Config{
-		filters: c.waveFilters(), normsEveryFilter: c.text("feat_extract_norm", "group") == "layer",
-		width: c.size("hidden_size", 768), mlpWidth: c.size("intermediate_size", 3072), layers: c.layers("num_hidden_layers", 12),
-		positionTaps: c.size("num_conv_pos_embeddings", 128), positionGroups: c.size("num_conv_pos_embedding_groups", 16),
-		residual:   residual{c.flag("do_stable_layer_norm", false), c.probability("hidden_dropout", 0.1)},
+		filters: c.waveFilters(), normsEveryFilter: c.Text("feat_extract_norm", "group") == "layer",
+		width: c.Size("hidden_size", 768), mlpWidth: c.Size("intermediate_size", 3072), layers: c.Layers("num_hidden_layers", 12),
+		positionTaps: c.Size("num_conv_pos_embeddings", 128), positionGroups: c.Size("num_conv_pos_embedding_groups", 16),
+		residual:   residual{c.Flag("do_stable_layer_norm", false), c.Probability("hidden_dropout", 0.1)},
 		activation: c.activation("hidden_act", "gelu"), filterActivation: c.activation("feat_extract_activation", "gelu"),
-		attentionDropout: c.probability("attention_dropout", 0.1), activationDropout: c.probability("activation_dropout", 0.1),
-		projectionDropout: c.probability("feat_proj_dropout", 0),
+		attentionDropout: c.Probability("attention_dropout", 0.1), activationDropout: c.Probability("activation_dropout", 0.1),
+		projectionDropout: c.Probability("feat_proj_dropout", 0),
 	}
-	w.headSize = c.quotient("hidden_size", w.width, "num_attention_heads", c.size("num_attention_heads", 12))
-	c.quotient("hidden_size", w.width, "num_conv_pos_embedding_groups", w.positionGroups)
-	times := c.probability("mask_time_prob", 0.05) > 0
-	w.hasMaskVector, w.masks = times || c.probability("mask_feature_prob", 0) > 0, times && c.flag("apply_spec_augment", true)
-	if c.flag("add_adapter", false) || c.values["adapter_attn_dim"] != nil {
-		c.unmodelled("add_adapter", "wav2vec2's adapters are not modelled")
+	w.headSize = c.Quotient("hidden_size", w.width, "num_attention_heads", c.Size("num_attention_heads", 12))
+	c.Quotient("hidden_size", w.width, "num_conv_pos_embedding_groups", w.positionGroups)
+	times := c.Probability("mask_time_prob", 0.05) > 0
+	w.hasMaskVector, w.masks = times || c.Probability("mask_feature_prob", 0) > 0, times && c.Flag("apply_spec_augment", true)
+	if c.Flag("add_adapter", false) || c.Value("adapter_attn_dim") != nil {
+		c.Unmodelled("add_adapter", "wav2vec2's adapters are not modelled")
 	}
 	c.skipsNoLayers(0.1, "layerdrop")
 	base := textModel(0, slices.Compact([]string{w.filterClass(0), w.filterClass(len(w.filters) - 1), w.layerClass()})...)
 	base.Unused = append(base.Unused, "kv_cache")
-	vocabulary, finalDropout := c.size("vocab_size", 32), c.probability("final_dropout", 0.1)
+	vocabulary, finalDropout := c.Size("vocab_size", 32), c.Probability("final_dropout", 0.1)
 	return []class{
 		newClass("Wav2Vec2ForCTC", "ctc", base, func(root *nn.Module) (*nn.Tensor, func(*nn.Tensor) *nn.Tensor) {
 			s, body := root.State(), w.fill(root.Child("wav2vec2", "Wav2Vec2Model"))
@@ -63,9 +64,9 @@ func wav2vec2(c config) []class {
 
 func (c config) waveFilters() []nn.Filter {
 	read := func(key string, fallback ...float64) []float64 {
-		sizes := list[float64](c, key, "sizes")
-		if len(sizes) > maxLayers || slices.ContainsFunc(sizes, func(v float64) bool { return v < 1 || v > maxSize || v != math.Trunc(v) }) {
-			c.fail(key, "%s must be a list of whole numbers from 1 to %d", key, maxSize)
+		sizes := c.Numbers(key, "sizes")
+		if len(sizes) > settings.MaxLayers || slices.ContainsFunc(sizes, func(v float64) bool { return v < 1 || v > settings.MaxSize || v != math.Trunc(v) }) {
+			c.Fail(key, "%s must be a list of whole numbers from 1 to %d", key, settings.MaxSize)
 		} else if len(sizes) > 0 {
 			return sizes
 		}
@@ -74,12 +75,12 @@ func (c config) waveFilters() []nn.Filter {
 	widths := read("conv_dim", slices.Repeat([]float64{512}, 7)...)
 	kernels, strides := read("conv_kernel", 10, 3, 3, 3, 3, 2, 2), read("conv_stride", 5, 2, 2, 2, 2, 2, 2)
 	if len(kernels) != len(widths) || len(strides) != len(widths) {
-		c.fail("conv_dim", "conv_dim, conv_kernel and conv_stride must be equally long")
+		c.Fail("conv_dim", "conv_dim, conv_kernel and conv_stride must be equally long")
 		widths = widths[:1]
 	}
 	filters, in := make([]nn.Filter, len(widths)), 1
 	for i, width := range widths {
-		filters[i] = nn.Filter{In: in, Out: int(width), Kernel: []int{int(kernels[i])}, Stride: []int{int(strides[i])}, Bias: c.flag("conv_bias", false)}
+		filters[i] = nn.Filter{In: in, Out: int(width), Kernel: []int{int(kernels[i])}, Stride: []int{int(strides[i])}, Bias: c.Flag("conv_bias", false)}
 		in = int(width)
 	}
 	return filters

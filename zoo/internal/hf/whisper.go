@@ -11,7 +11,7 @@ type whisperConfig struct {
 func whisper(c config) []class {
 	w := whisperConfig{
 		translator: c.translator(translator{prefix: "Whisper", vocabulary: 51865, width: 384, residual: residual{normFirst: true}, packed: true}, 4, 6, 1536),
-		bins:       c.size("num_mel_bins", 80), frames: c.size("max_source_positions", 1500), positions: c.size("max_target_positions", 448),
+		bins:       c.Size("num_mel_bins", 80), frames: c.Size("max_source_positions", 1500), positions: c.Size("max_target_positions", 448),
 	}
 	base := textModel(w.positions, w.layerClasses()...)
 	return []class{
