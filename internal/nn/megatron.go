@@ -8,6 +8,12 @@ import (
 // This file has the layers and fused kernels of Megatron Core (tensor_parallel/ and fusions/).
 // Its activations are [length, batch, width].
 
+// InEngine reports whether Transformer Engine replaces a part, such as "norm".
+func (s *State) InEngine(part string) bool { return s.inEngine(part) }
+
+// RMSNorm is torch.nn.functional.rms_norm over the last dimension.
+func (x *Tensor) RMSNorm(weight *Tensor) *Tensor { return x.rmsNorm(weight) }
+
 // ParallelLinear creates a ColumnParallelLinear, a RowParallelLinear or a plain linear layer.
 func (m *Module) ParallelLinear(name string, p Projection) Layer {
 	l := m.Child(name, [...]string{Whole: "Linear", Columns: "ColumnParallelLinear", Rows: "RowParallelLinear"}[p.Split])
@@ -66,6 +72,13 @@ func (x *Tensor) SwiGLU(weights *Tensor) *Tensor {
 	})
 }
 
+// RotaryTables computes the cosines and sines for x, [length, batch, heads, head size], from
+// angles that are kept for all steps, and left out of the memory.
+func (x *Tensor) RotaryTables() (cos, sin *Tensor) {
+	angles := x.s.tensor(graph.Dense(graph.Float32, x.Size(0), 1, 1, x.Size(3)), graph.None)
+	return angles.Cos().To(x.DType()), angles.Sin().To(x.DType())
+}
+
 // DropoutAdd is residual + dropout(x), in one kernel.
 func (x *Tensor) DropoutAdd(p float64, residual *Tensor) *Tensor {
 	s := x.s
@@ -92,7 +105,8 @@ func (x *Tensor) CausalSoftmax() *Tensor {
 }
 
 // ParallelCrossEntropy returns the loss of each position, from logits whose vocabulary the
-// ranks share. Without Transformer Engine's kernel it works in place on an fp32 copy.
+// ranks share. Without Transformer Engine's kernel it works in place on an fp32 copy, or before
+// release 0.8, which goes with PyTorch 2.4, on a second one.
 func ParallelCrossEntropy(logits, labels *Tensor) *Tensor {
 	s := logits.s
 	if s.inEngine("loss") {
@@ -105,7 +119,12 @@ func ParallelCrossEntropy(logits, labels *Tensor) *Tensor {
 		return exchange{kind: graph.AllReduce, axis: topology.TP}.run(rows)
 	}
 	n, x := s.record(logits), logits.detached().Float()
-	x = x.inPlace("sub_.Tensor", shared(x.Max(true)))
+	if largest := shared(x.Max(true)); s.Config().TorchAtLeast(2, 4) {
+		x = x.inPlace("sub_.Tensor", largest)
+	} else {
+		defer Keep(x)
+		x = x.Sub(largest)
+	}
 	predicted := shared(x.Gather(-1, labels.Unsqueeze(-1)))
 	x = s.op("exp_", x).overwrites(x)
 	sum := shared(x.Sum(true, -1))

@@ -37,11 +37,14 @@ func (g GPT) joinedProjection(m *nn.Module) projection {
 		if g.QKNorm {
 			query, key = queryNorm.Forward(query), keyNorm.Forward(key)
 		}
+		if legacy(m.State()) {
+			key, value = repeated(key, query.Size(2)), repeated(value, query.Size(2))
+		}
 		if g.Positions > 0 {
 			return query, key, value
 		}
 		// The attention kernels want keys and values laid out alike.
-		return query.FusedRotary(), key.FusedRotary(), value.Contiguous()
+		return rotated(query), rotated(key), value.Contiguous()
 	}
 }
 
@@ -66,9 +69,9 @@ func (g GPT) latentProjection(m *nn.Module) projection {
 	return func(x *nn.Tensor) (query, key, value *nn.Tensor) {
 		q := pieces(queries(x), l.Plain, l.Rotated)
 		narrow := compress.Forward(x).SplitSizes([]int{l.KeyValueRank, l.Rotated}, -1)
-		shared := narrow[1].Gathered(0).Unsqueeze(2).FusedRotary()
+		shared := rotated(narrow[1].Gathered(0).Unsqueeze(2))
 		kv := pieces(expand(narrow[0]), l.Plain, l.ValueSize)
-		query = nn.Cat(-1, q[0], q[1].FusedRotary())
+		query = nn.Cat(-1, q[0], rotated(q[1]))
 		return query, nn.Cat(-1, kv[0], shared.Expand(kv[0].ShapeWith(l.Rotated)...)), kv[1].Contiguous()
 	}
 }
@@ -86,7 +89,13 @@ func (g GPT) newCore(attention *nn.Module, index int) func(query, key, value *nn
 	return func(query, key, value *nn.Tensor) *nn.Tensor {
 		return nn.Call(m, query, func(query *nn.Tensor) *nn.Tensor {
 			var heads *nn.Tensor
-			if first := func(x *nn.Tensor) *nn.Tensor { return x.Permute(1, 2, 0, 3) }; s.Config().Attention == "eager" {
+			first := func(x *nn.Tensor) *nn.Tensor {
+				if legacy(s) { // which lays each sample's tokens side by side
+					return x.Transpose(0, 1).Contiguous().Transpose(1, 2)
+				}
+				return x.Permute(1, 2, 0, 3)
+			}
+			if s.Config().Attention == "eager" {
 				heads = g.storedScores(query, key, value).Permute(2, 0, 1, 3).Contiguous()
 			} else {
 				a := nn.Attention{Query: first(query), Key: first(key), Value: first(value), Mask: window, Dropout: g.AttentionDropout, Causal: true}

@@ -87,9 +87,7 @@ func (g GPT) newNorm(parent *nn.Module, name string, width int) nn.Layer {
 	if g.Positions > 0 {
 		return parent.LayerNorm(name, width)
 	}
-	m := parent.Child(name, "RMSNorm")
-	weight := m.Parameter("weight", width)
-	return m.Layer(func(x *nn.Tensor) *nn.Tensor { return x.FusedRMSNorm(weight) })
+	return rmsNorm(parent.Child(name, "RMSNorm"), width)
 }
 
 func (g GPT) newLayer(list *nn.Module, name string, index int) func(*nn.Tensor) *nn.Tensor {
@@ -113,7 +111,7 @@ func (g GPT) newLayer(list *nn.Module, name string, index int) func(*nn.Tensor) 
 func (g GPT) newMLP(parent *nn.Module, name string, inner int) nn.Layer {
 	m, features, activation := parent.Child(name, "MLP"), inner, (*nn.Tensor).GELUTanh
 	if g.Positions == 0 {
-		features, activation = 2*inner, func(x *nn.Tensor) *nn.Tensor { return x.SwiGLU(nil) }
+		features, activation = 2*inner, swiGLU
 	}
 	up := m.ParallelLinear("linear_fc1", nn.Projection{In: g.Width, Out: features, Bias: g.MLPBias, Split: nn.Columns})
 	down := m.ParallelLinear("linear_fc2", nn.Projection{In: inner, Out: g.Width, Bias: g.MLPBias, Split: nn.Rows})
