@@ -100,3 +100,16 @@ func TestLayoutsThatCannotRunAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestReportedCaseOfALossWithoutUpcast(t *testing.T) {
+	e := rowsOf(t, testenv.Data(t, "..", "cases", "reported.csv"), testenv.Data(t, "..", "cases", "configs"),
+		func(line string) bool { return strings.HasPrefix(line, "loss-without-upcast,") })
+	if e.Fits != (stepcast.Verdicts{Rows: 2}) {
+		t.Errorf("got %+v", e.Fits)
+	}
+	for _, row := range e.Rows {
+		if math.Abs(*row.ReservedErrorPercent) > 15 { // the case's own tolerance
+			t.Errorf("row %d: reserved memory is off by %.1f%%", row.Line, *row.ReservedErrorPercent)
+		}
+	}
+}

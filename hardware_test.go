@@ -1,6 +1,7 @@
 package stepcast_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -90,5 +91,44 @@ func TestPCIeMachinesDontInheritOneBoard(t *testing.T) {
 	four, eight := step("dp=4"), step("dp=8")
 	if eight.StepMS < four.StepMS || eight.StepMS > 1.25*four.StepMS || !mentions(eight, "the board's topology") {
 		t.Errorf("4 GPUs take %v ms, and 8 take %v and warn %q", four.StepMS, eight.StepMS, eight.Warnings)
+	}
+}
+
+func TestMachinesThatDontExistAreNamed(t *testing.T) {
+	for _, c := range []struct {
+		gpu     string
+		config  graph.Config
+		warning string
+		want    bool
+	}{
+		{"B200", graph.Config{Torch: "2.6"}, "only from 2.7 on", true},
+		{"B200", graph.Config{Torch: "2.7"}, "only from", false},
+		{"H100", graph.Config{Torch: "1.13"}, "only from 2.0 on", true},
+		{"A100", graph.Config{Torch: "1.13"}, "only from", false},
+		{"H100", graph.Config{Mesh: "dp=64", GPUsPerNode: 64}, "no machine joins more than 16", true},
+		{"A100", graph.Config{Mesh: "dp=64", GPUsPerNode: 16}, "no machine joins", false},
+		{"GB200", graph.Config{Mesh: "dp=64", GPUsPerNode: 64}, "no machine joins", false},
+	} {
+		if p := onGPU(t, "gpt2", c.gpu, c.config); mentions(p, c.warning) != c.want {
+			t.Errorf("%s with %+v warns %q", c.gpu, c.config, p.Warnings)
+		}
+	}
+}
+
+func TestOneCauseGetsOneWarning(t *testing.T) {
+	for _, c := range []struct {
+		model, gpu string
+		config     graph.Config
+		want       []string
+	}{
+		{"gpt2", "T4", graph.Config{Precision: "bf16"}, []string{"no bf16 tensor cores"}},
+		{"llama_v3_1b", "T4", graph.Config{Batch: 1, Seq: 1024, LoRA: 8}, []string{"T4 has no flash kernel"}},
+		{"llama_v3_1b", "H100", graph.Config{Seq: 1024, Precision: "tf32"}, []string{"in fp32, no fused kernel"}},
+		{"llama_v3_1b", "L40S", graph.Config{Seq: 1024, Precision: "bf16", Mesh: "dp=8"}, []string{"the board's topology"}},
+		{"llama_v3_1b", "H100", graph.Config{Batch: 4, Seq: 2048, Accumulate: 64, Mesh: "dp=16", NetworkGbps: 3200}, nil},
+	} {
+		if p := onGPU(t, c.model, c.gpu, c.config); !slices.EqualFunc(p.Warnings, c.want, strings.Contains) {
+			t.Errorf("%s on %s warns %q, want %q", c.model, c.gpu, p.Warnings, c.want)
+		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stepcast/stepcast/graph"
+	"github.com/stepcast/stepcast/internal/kernel/features"
 )
 
 func llamaWith(keys string) parityCase {
@@ -23,6 +24,7 @@ func built(t *testing.T, c parityCase, step string) *graph.Graph {
 }
 
 func TestKeysThatChangeTheStepAreFollowed(t *testing.T) {
+	const bnb = `"quantization_config": {"quant_method": "bitsandbytes", `
 	for _, c := range []struct{ keys, flags, same string }{
 		{`"attn_implementation": "eager"`, "", "attention=eager"},
 		{`"_attn_implementation": "eager"`, "", "attention=eager"},
@@ -32,11 +34,38 @@ func TestKeysThatChangeTheStepAreFollowed(t *testing.T) {
 		{`"attn_implementation": "flex_attention"`, "attention=sdpa", "attention=sdpa"},
 		{`"gradient_checkpointing": true`, "", "ac=full"},
 		{`"gradient_checkpointing": true`, "ac=none", ""},
+		{bnb + `"load_in_4bit": true}`, "lora=4", "lora=4 quantize=nf4"},
+		{bnb + `"load_in_8bit": true, "llm_int8_skip_modules": ["lm_head"]}`, "task=eval", "task=eval quantize=int8"},
+		{bnb + `"load_in_4bit": true}`, "lora=4 quantize=none", "lora=4 quantize=none"},
+		{bnb + `"load_in_4bit": true}`, "", ""},
+		{bnb + `"load_in_4bit": true, "llm_int8_skip_modules": ["model.layers.1.mlp"]}`, "lora=4", "lora=4"},
+		{`"quantization_config": {"quant_method": "hqq", "load_in_4bit": true}`, "lora=4", "lora=4"},
 		{`"limits": [-Infinity, Infinity, NaN], "note": "NaN"`, "", ""},
 	} {
 		got, want := built(t, llamaWith(", "+c.keys), c.flags), built(t, llamaWith(""), c.same)
-		if !slices.Equal(products(got), products(want)) || got.Config.AC != want.Config.AC || got.Config.Attention != want.Config.Attention {
+		if !slices.Equal(products(got), products(want)) || got.Config.AC != want.Config.AC || got.Config.Attention != want.Config.Attention ||
+			got.Config.Quantize != want.Config.Quantize {
 			t.Errorf("%s with %q isn't the step of %q", c.keys, c.flags, c.same)
+		}
+	}
+}
+
+func TestKeysMakeADecoderBidirectional(t *testing.T) {
+	for modelType, key := range map[string]string{"llama": `"is_causal": false`, "gemma": `"use_bidirectional_attention": true`} {
+		for keys, causal := range map[string]bool{"": true, ", " + key: false} {
+			g := built(t, hfCase("c.json", `{"num_hidden_layers": 1, "model_type": "`+modelType+`"`+keys+`}`), "")
+			at := slices.IndexFunc(g.Calls, func(c graph.Call) bool { return strings.HasPrefix(c.Name, "_scaled_dot_product") })
+			if k, err := features.Describe(g.Calls[at]); err != nil || k.Attention.Causal != causal {
+				t.Errorf("%s%s runs %s: %v", modelType, keys, g.Calls[at], err)
+			}
+		}
+	}
+}
+
+func TestAnotherModelIsNoSpelling(t *testing.T) {
+	for name, offered := range map[string]bool{"gptj": false, "mt5": false, "gemma4": false, "phi": false, "ministral": false, "mistrl": true, "Llama": true} {
+		if _, err := FromConfig("c.json", []byte(`{"model_type": "`+name+`"}`)); err == nil || strings.Contains(err.Error(), "did you mean") != offered {
+			t.Errorf("%s: %v", name, err)
 		}
 	}
 }

@@ -136,6 +136,9 @@ func (m *Model) Header(asked graph.Config) (graph.Header, error) {
 		implied.OptimizerImpl = "loop"
 	}
 	full := asked.Over(implied).Over(framework.Of(asked).Defaults).Over(m.spec.Defaults).Over(graph.DefaultConfig())
+	if asked.Quantize == "" && full.LoRA == 0 && full.Task != "eval" { // a config's quantized weights can't be trained
+		full.Quantize = ""
+	}
 	if full.Attention == "auto" && m.spec.AutoAttention != "" {
 		full.Attention = m.spec.AutoAttention
 	}

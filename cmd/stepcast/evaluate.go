@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -64,8 +63,12 @@ A PyTorch profiler trace with shapes is compared kernel family by kernel family.
 			if asJSON && len(e.Skipped) > 0 {
 				warn(cmd, []string{fmt.Sprintf(`%d of %d rows could not be predicted; "skipped" says why`, len(e.Skipped), len(e.Skipped)+len(e.Rows))})
 			}
-			if !asJSON && slices.ContainsFunc(e.Rows, func(r stepcast.EvaluatedRow) bool { return len(r.Prediction.Warnings) > 0 }) {
-				warn(cmd, []string{"some predictions carry warnings; --json shows them"})
+			if !asJSON {
+				var warnings warningTally
+				for _, row := range e.Rows {
+					warnings.add(row.Prediction.Warnings)
+				}
+				warn(cmd, warnings.summary())
 			}
 			return err
 		},

@@ -145,7 +145,8 @@ func (f *sweepFlags) run(cmd *cobra.Command, models []string) error {
 	} else if f.asJSON {
 		out = report.SweepJSON(cmd.OutOrStdout())
 	}
-	var rows, failed, warned int
+	var rows, failed int
+	var warnings warningTally
 	var tradeOff report.TradeOff
 	for o := range outcomes {
 		rows++
@@ -158,12 +159,12 @@ func (f *sweepFlags) run(cmd *cobra.Command, models []string) error {
 		if o.Err != nil {
 			failed++
 			warn(cmd, []string{fmt.Sprintf("%s: %v", cmp.Or(o.Label, fmt.Sprint("row ", rows)), o.Err)})
-		} else if len(o.Prediction.Warnings) > 0 {
-			warned++
+		} else {
+			warnings.add(o.Prediction.Warnings)
 		}
 	}
-	if warned > 0 && !f.asCSV && !f.asJSON {
-		warn(cmd, []string{fmt.Sprintf("%d of %d predictions carry warnings; --csv and --json show them", warned, rows)})
+	if !f.asCSV && !f.asJSON {
+		warn(cmd, warnings.summary())
 	}
 	if err := out.Close(); err != nil {
 		return err

@@ -41,11 +41,27 @@ func NodeSize(config graph.Config, spec gpu.Spec) int {
 	return size
 }
 
-// The first compute capabilities whose tensor cores take bf16 and TF32, and FP8.
+// The compute capabilities of some generations.
 const (
-	ampereSM = 80
-	adaSM    = 89
+	ampereSM    = 80 // the first whose tensor cores take bf16 and TF32
+	adaSM       = 89 // the first with FP8
+	hopperSM    = 90
+	blackwellSM = 100
 )
+
+// largestServerGPUs is the most that one server holds, as a DGX-2 does.
+const largestServerGPUs = 16
+
+// firstTorch returns the first release of PyTorch whose own builds have kernels for a GPU.
+func firstTorch(spec gpu.Spec) (major, minor int) {
+	switch {
+	case spec.SM >= blackwellSM:
+		return 2, 7
+	case spec.SM >= hopperSM:
+		return 2, 0
+	}
+	return 0, 0
+}
 
 // hardwareWarnings say what the GPU lacks for the step, and what was never timed on it.
 func hardwareWarnings(config graph.Config, spec gpu.Spec, calls []timing.Call) (found []string) {
@@ -76,6 +92,13 @@ func hardwareWarnings(config graph.Config, spec gpu.Spec, calls []timing.Call) (
 	}
 	if spec.FLOPS.FP8 == 0 && spec.SM >= adaSM && multiplies(graph.Float8) {
 		unrated("fp8", "fp16")
+	}
+	if major, minor := firstTorch(spec); config.Torch != "" && !config.TorchAtLeast(major, minor) {
+		found = append(found, fmt.Sprintf("PyTorch's own builds run on %s only from %d.%d on, not in %s", spec.Name, major, minor, config.Torch))
+	}
+	if most := max(spec.Link.DomainGPUs, largestServerGPUs); min(config.NodeSize(), config.Degrees().GPUs()) > most {
+		found = append(found, fmt.Sprintf("gpus_per_node=%d leaves out the network between them, but no machine joins more than %d of %s; give the GPUs of one server",
+			config.NodeSize(), most, spec.Name))
 	}
 	// Without any learned kernel, the warning about the GPU says so already.
 	if slices.ContainsFunc(calls, func(c timing.Call) bool { return c.Basis == bundle.BasisLearned }) {

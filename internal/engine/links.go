@@ -10,6 +10,10 @@ import (
 	"github.com/stepcast/stepcast/internal/pass/topology"
 )
 
+// networkShare is the share of the kernels' time from which a network of known rate is worth a
+// warning. One of an assumed rate always is, since the real one may be a hundred times slower.
+const networkShare = 0.01
+
 // assumedNetworkGbps returns a node's bandwidth where config names none: that of
 // the GPU's usual cluster, less the adapters of the GPUs that a smaller node lacks.
 func assumedNetworkGbps(config graph.Config, spec gpu.Spec) float64 {
@@ -18,7 +22,7 @@ func assumedNetworkGbps(config graph.Config, spec gpu.Spec) float64 {
 
 // linkWarnings say which links have no measurement behind them.
 func linkWarnings(config graph.Config, spec gpu.Spec, calls []timing.Call) (found []string) {
-	if _, share := operators(calls, (*timing.Call).OnUnmeasuredNetwork); share > 0 {
+	if _, share := operators(calls, (*timing.Call).OnUnmeasuredNetwork); share > 0 && (share >= networkShare || config.NetworkGbps == 0) {
 		warning := fmt.Sprintf("the network between nodes is modelled, not measured, and carries %.2g%% of the kernels' time", 100*share)
 		if config.NetworkGbps == 0 {
 			warning += fmt.Sprintf("; it is assumed to have %g Gbps a node, so give yours with --network-gbps", assumedNetworkGbps(config, spec))

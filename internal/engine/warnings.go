@@ -20,6 +20,9 @@ const (
 	nominalShare = 0.25
 	// analyticShare is the share of the kernels' time from which the physical model decides the answer.
 	analyticShare = 0.75
+	// unfusedShare is the share of the kernels' time in unfused attention's softmax from
+	// which all of that attention takes about 1%.
+	unfusedShare = 0.002
 	// namedOperators is how many operators a warning names.
 	namedOperators = 4
 )
@@ -49,13 +52,14 @@ func warnings(g *graph.Graph, spec gpu.Spec, calls []timing.Call, r *Result) []s
 			add("%s", path.Warning)
 		}
 	}
-	if _, share := operators(calls, func(c *timing.Call) bool { return c.Call.Name == "_safe_softmax" }); share > 0 {
-		add("attention falls back to PyTorch's unfused math here, which takes quadratic memory " +
-			"(in transformers 5, fp32 with grouped KV heads and T5's position bias do that)")
+	// A GPU that lacks the step's type has a warning of its own, which explains both of the next two.
+	emulated := spec.SM < ampereSM && strings.Contains(g.Config.Precision, "bf16")
+	if _, share := operators(calls, func(c *timing.Call) bool { return c.Call.Name == "_safe_softmax" }); share >= unfusedShare && !emulated {
+		add("attention falls back to PyTorch's unfused math, which takes quadratic memory: %s", whyUnfused(g.Config, spec))
 	}
-	// With nothing but the physical model, the mode or the GPU says so already.
-	if names, share := operators(calls, func(c *timing.Call) bool { return c.Basis == bundle.BasisAnalytic }); share >= analyticShare &&
-		r.Coverage.Measured+r.Coverage.Learned > 0 {
+	// With nothing but the physical model, the mode or the GPU says so already. So do the links of their collectives.
+	analytic := func(c *timing.Call) bool { return c.Basis == bundle.BasisAnalytic && c.Kernel.Collective == nil }
+	if names, share := operators(calls, analytic); share >= analyticShare && r.Coverage.Measured+r.Coverage.Learned > 0 && !emulated {
 		add("%.0f%% of the kernels' time rests on the physical model alone: %s", 100*share, names)
 	}
 	if idle := r.HostWaitSeconds / r.Seconds; idle >= hostBoundShare {
@@ -70,6 +74,18 @@ func warnings(g *graph.Graph, spec gpu.Spec, calls []timing.Call, r *Result) []s
 	return found
 }
 
+// whyUnfused gives the usual reason why no fused kernel of SDPA takes a call.
+func whyUnfused(config graph.Config, spec gpu.Spec) string {
+	const others = "grouped KV heads or T5's position bias, as transformers 5 passes them"
+	switch {
+	case spec.SM < ampereSM:
+		return spec.Name + " has no flash kernel, and the memory-efficient one doesn't take " + others
+	case config.Precision == "fp32" || config.Precision == "tf32":
+		return "in fp32, no fused kernel takes " + others
+	}
+	return "no fused kernel takes its inputs, such as T5's position bias in transformers 5"
+}
+
 // cpuWarnings say where the time of a step on a CPU has little behind it.
 func cpuWarnings(calls []timing.Call, r *Result) (found []string) {
 	if r.Coverage.Analytic > nominalShare {
@@ -77,7 +93,7 @@ func cpuWarnings(calls []timing.Call, r *Result) (found []string) {
 			"run stepcast profile --device cpu at this precision, train, and give --predictor", 100*r.Coverage.Analytic))
 	}
 	if slices.ContainsFunc(calls, func(c timing.Call) bool { return c.Kernel.DType == graph.Float16 && c.Basis != timing.BasisMeasured }) {
-		found = append(found, "most CPUs have no fp16 arithmetic, and run such products a hundred times slower; did you mean --precision fp32?")
+		found = append(found, "most CPUs have no fp16 arithmetic, and run such matmuls a hundred times slower; did you mean --precision fp32?")
 	}
 	return found
 }

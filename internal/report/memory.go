@@ -2,6 +2,7 @@ package report
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/stepcast/stepcast/internal/engine"
 	"github.com/stepcast/stepcast/internal/sim/ledger"
@@ -96,9 +97,13 @@ func owners(stage *engine.Stage, peakBytes int64) grid {
 	rest := peakBytes
 	for _, o := range stage.Owners[:min(len(stage.Owners), shownRows)] {
 		class := colour(memoryColours[slices.Index(ledger.Kinds[:], o.Kind)])
-		detail := phrases{string(o.Kind)}
+		name, detail := o.Module, phrases{string(o.Kind)}
+		if strings.HasPrefix(o.Module, "(") && o.Storages > 0 { // what belongs to no layer is named by its kind
+			name, detail = string(o.Kind), nil
+			detail.addIf(o.Kind != ledger.Logits, "outside the layers")
+		}
 		detail.addIf(o.Storages > 0, "%s", counted(o.Storages, "tensor"))
-		add(gridRow{Name: o.Module, Detail: detail.String(), Class: class}, o.Bytes)
+		add(gridRow{Name: name, Detail: detail.String(), Class: class}, o.Bytes)
 		rest -= o.Bytes
 	}
 	if rest > 0 {

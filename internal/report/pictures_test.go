@@ -228,3 +228,11 @@ func withPlayback() (opts stepcast.Options) {
 	engine.WantPlayback(&opts)
 	return opts
 }
+
+func TestThePeaksLogitsAreNamedOnThePage(t *testing.T) {
+	p := played(t, "gpt2", graph.Config{Batch: 8, Seq: 1024, AC: "full"})
+	rows := owners(&engine.PlaybackOf(p.Detail).Stages[0], p.PeakMemoryBytes).Rows
+	if rows[0].Name != "logits" || slices.ContainsFunc(rows, func(r gridRow) bool { return r.Name == "(top level)" || r.Name == "(no module)" }) {
+		t.Errorf("the peak is made of %+v", rows)
+	}
+}

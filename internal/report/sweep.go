@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/stepcast/stepcast"
 	"github.com/stepcast/stepcast/graph"
@@ -80,6 +81,8 @@ func (t *sweepTable) Write(o stepcast.Outcome) error {
 		fits := map[bool]string{true: "yes", false: "NO"}[p.Fits]
 		if p.Fits && !p.WithinBudget() {
 			fits = "over budget"
+		} else if p.Verdict == stepcast.VerdictClose {
+			fits += ", a close call"
 		}
 		results = fmt.Sprintf(form, number(p.StepMS), between(p.IntervalMS), number(p.Detail.SamplesPerSecond),
 			optional(p.Detail.TokensPerSecond), share(p.Detail.MFU), size(p.PeakMemoryBytes), fits)
@@ -110,9 +113,10 @@ var leadingKeys = strings.Fields(`model gpu task batch seq image precision atten
 var figureColumns = []string{"step_ms", "low_ms", "high_ms", "forward_ms", "backward_ms", "optimizer_ms", "peak_memory_bytes", "fits",
 	"samples_per_second", "tokens_per_second", "mfu", "mode", "warnings", "error", "predicted"}
 
-func trailingKeys() []string {
+// trailingKeys returns the other options, in a slice that callers share.
+var trailingKeys = sync.OnceValue(func() []string {
 	return slices.DeleteFunc(sweeps.Keys(), func(key string) bool { return slices.Contains(leadingKeys, key) })
-}
+})
 
 // sweepColumns are those of a sweep's CSV, and of a log.
 func sweepColumns() []string {

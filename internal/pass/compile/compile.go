@@ -82,10 +82,26 @@ type compiler struct {
 	schedule
 }
 
+// canCompile refuses the devices and releases on which torch.compile generates no kernels.
+func canCompile(g *graph.Graph) error {
+	const tritonSM, bf16SM = 70, 80
+	switch {
+	case g.Target.Device != graph.CUDA:
+		return errors.New("compile is modelled only on a GPU")
+	case g.Config.Torch != "" && !g.Config.TorchAtLeast(2, 0):
+		return errors.New("compile needs torch 2.0 or later")
+	case g.Target.SM < tritonSM:
+		return errors.New("compile needs a GPU of compute capability 7.0 or more, as Triton does")
+	case g.Target.SM < bf16SM && strings.Contains(g.Config.Precision, "bf16"): // _check_triton_bf16_support in _inductor/compile_fx.py
+		return errors.New("on a GPU without bf16, torch.compile skips the model and runs it eagerly; use fp16 or amp-fp16, or leave compile out")
+	}
+	return nil
+}
+
 // oneMicroStep returns g with a single forward and backward pass, for a later pass to repeat.
 func oneMicroStep(g *graph.Graph) (*graph.Graph, error) {
-	if g.Target.Device != graph.CUDA {
-		return nil, errors.New("compile is modelled only on a GPU")
+	if err := canCompile(g); err != nil {
+		return nil, err
 	}
 	if err := pass.NeedEdges(g, "compile"); err != nil {
 		return nil, err

@@ -143,6 +143,9 @@ func TestWhatCannotBeCompiledIsRefused(t *testing.T) {
 	for want, damage := range map[string]func(*graph.Graph){
 		"version 1":        func(g *graph.Graph) { g.Values = nil },
 		"only on a GPU":    func(g *graph.Graph) { g.Target = graph.Target{Device: graph.CPU} },
+		"torch 2.0":        func(g *graph.Graph) { g.Config.Torch = "1.13" },
+		"as Triton does":   func(g *graph.Graph) { g.Target.SM = 61 },
+		"without bf16":     func(g *graph.Graph) { g.Target.SM = 75 },
 		"one stream":       func(g *graph.Graph) { g.Ops[5].Stream = 1 },
 		"a list of layers": func(g *graph.Graph) { g.Config.CompileScope, g.Parameters = "blocks", nil },
 	} {

@@ -26,6 +26,7 @@ type decoder struct {
 	tied                      bool
 	style                     attentionStyle
 	masked                    bool // attention gets a dense mask even where is_causal would do
+	bidirectional             bool // transformers 5 lets each token see later ones too
 	unpacked                  bool // the model doesn't search its positions for packed samples
 
 	embeddings  func(model *nn.Module, d *decoder) (nn.Layer, *nn.Tensor)

@@ -64,7 +64,8 @@ func (d *decoder) attend(h heads, p pass, project projections) attended {
 		out = function(func(x *nn.Tensor) *nn.Tensor { return project.out.Forward(x.Mul(h.gate.Sigmoid())) })
 	}
 	return style.attend(nn.Attention{
-		Query: h.query, Key: h.key, Value: h.value, Mask: p.mask, Dropout: d.attentionDropout, Causal: true,
+		Query: h.query, Key: h.key, Value: h.value, Mask: p.mask, Dropout: d.attentionDropout,
+		Causal: !d.bidirectional || legacy(h.query.State()),
 	}, out)
 }
 

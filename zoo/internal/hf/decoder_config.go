@@ -29,7 +29,7 @@ func (c config) decoder(defaults decoder) *decoder {
 	}
 	d.activation = c.activation("hidden_act", "silu")
 	d.attentionDropout = c.Probability("attention_dropout", 0)
-	d.tied = c.Flag("tie_word_embeddings", d.tied)
+	d.tied, d.bidirectional = c.Flag("tie_word_embeddings", d.tied), !c.Flag("is_causal", true)
 	d.names, d.style, d.rope.width = llamaNames, attentionStyle{floatSoftmax: true}, d.headSize
 	d.embeddings, d.norm, d.wiring = plainEmbeddings, rmsNorm(llamaNorm), normsBefore
 	d.mixer, d.projections, d.mlp = rotaryAttention, separateProjections, gatedMLP

@@ -16,9 +16,6 @@ func gemma2(c config) *decoder {
 	if d.style.capsScores = !c.Null("attn_logit_softcapping"); !c.Null("final_logit_softcapping") {
 		d.logits = softCap
 	}
-	if c.Flag("use_bidirectional_attention", false) {
-		c.Warn("use_bidirectional_attention is left out: attention is costed as causal")
-	}
 	return d
 }
 
@@ -40,6 +37,7 @@ func (c config) gemma(defaults decoder, activationKey string) *decoder {
 	d := c.decoder(defaults)
 	d.activation = c.activation(activationKey, "gelu_pytorch_tanh")
 	d.readAttentionBias(c, false)
+	d.bidirectional = d.bidirectional || c.Flag("use_bidirectional_attention", false)
 	d.norm, d.embeddings, d.rope.legacyPerLayer = rmsNorm(gemmaNorm), scaledEmbeddings, true
 	return d
 }

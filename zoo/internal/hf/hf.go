@@ -57,13 +57,12 @@ func Parse(name string, text []byte) (spec.Model, error) {
 	case modelType == "":
 		c.Fail("model_type", "there is no model_type, so this is no transformers config; "+settings.TraceHint)
 	case !known:
-		c.Unmodelled("model_type", "%v", names.Unknown("model_type", modelType, Types()))
+		c.Unmodelled("model_type", "%v", unknownType(modelType))
 	}
 	if c.Err() != nil {
 		return spec.Model{}, c.Err()
 	}
 	chosen, keys := c.choose(f.read(c)), c.stepKeys()
-	quantized := c.Value("quantization_config") != nil
 	model := chosen.model
 	model.WeightDecay, model.Defaults = spec.WeightDecay, keys.defaults.Over(model.Defaults)
 	if f.traits&lacksSDPA != 0 && keys.foreignAttention == "" {
@@ -75,9 +74,7 @@ func Parse(name string, text []byte) (spec.Model, error) {
 		for _, w := range c.Warnings() {
 			s.Warn("%s", w)
 		}
-		if quantized && s.Config().Quantize == "" {
-			s.Warn("quantization_config is left out: the weights are counted unquantised; --quantize takes bitsandbytes' nf4 and int8")
-		}
+		keys.checkQuantization(s)
 		if s.Config().Framework == "megatron" {
 			return inMegatron(name, text, modelType, chosen.model.Step)(s)
 		}
@@ -91,6 +88,18 @@ func Parse(name string, text []byte) (spec.Model, error) {
 		return chosen.model.Define(s)
 	}
 	return model, c.Err()
+}
+
+// unknownType offers a spelling only for a type that lacks a letter. Names that are as near
+// in other ways are other models: gptj is no gpt2, mt5 no t5, and gemma4 no gemma3.
+func unknownType(name string) error {
+	lacksLetter := func(known string) bool {
+		return len(known) == len(name)+1 && names.Slip(name, known) && known[0] == name[0] && known[len(name)] == name[len(name)-1]
+	}
+	if types := Types(); slices.ContainsFunc(types, func(known string) bool { return strings.EqualFold(name, known) || lacksLetter(known) }) {
+		return names.Unknown("model_type", name, types)
+	}
+	return names.Unknown("model_type", name, nil)
 }
 
 // choose returns the class that the config names.

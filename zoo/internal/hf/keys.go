@@ -1,6 +1,7 @@
 package hf
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/stepcast/stepcast/graph"
@@ -13,13 +14,18 @@ type stepKeys struct {
 	// foreignAttention is an attn_implementation that no value of --attention stands for.
 	foreignAttention string
 	keepsHidden      bool
-	slices           int // pretraining_tp
+	quantized        bool // there is a quantization_config
+	plainScales      bool // its 4-bit weights lack double quantization
+	slices           int  // pretraining_tp
 }
 
 func (c config) stepKeys() stepKeys {
 	k := stepKeys{keepsHidden: c.Flag("output_hidden_states", false), slices: c.Index("pretraining_tp", 1)}
 	if c.Flag("gradient_checkpointing", false) {
 		k.defaults.AC = "full"
+	}
+	if k.quantized = c.Value("quantization_config") != nil; k.quantized {
+		k.defaults.Quantize, k.plainScales = bitsAndBytes(c.Value("quantization_config"))
 	}
 	switch name := c.implementation("attn_implementation"); {
 	case name == "eager" || name == "sdpa":
@@ -45,6 +51,32 @@ func (c config) stepKeys() stepKeys {
 		}
 	}
 	return k
+}
+
+// bitsAndBytes returns the value of --quantize that a quantization_config stands for, or "" if
+// there is none, as for another library or where some of the layers keep 16 bits.
+func bitsAndBytes(value any) (quantize string, plainScales bool) {
+	keys, _ := value.(map[string]any)
+	skipped, _ := keys["llm_int8_skip_modules"].([]any)
+	switch method := keys["quant_method"]; {
+	case method != nil && method != "bitsandbytes", slices.ContainsFunc(skipped, func(name any) bool { return name != "lm_head" }):
+	case keys["load_in_4bit"] == true:
+		return "nf4", keys["bnb_4bit_use_double_quant"] != true
+	case keys["load_in_8bit"] == true:
+		return "int8", false
+	}
+	return "", false
+}
+
+func (k stepKeys) checkQuantization(s *nn.State) {
+	switch quantize := s.Config().Quantize; {
+	case quantize == "" && k.defaults.Quantize != "":
+		s.Warn("quantization_config is left out, since quantized weights can't be trained; give --lora for QLoRA")
+	case quantize == "" && k.quantized:
+		s.Warn("quantization_config is left out: the weights are counted unquantised; --quantize takes bitsandbytes' nf4 and int8")
+	case quantize == "nf4" && k.plainScales:
+		s.Warn("double quantization is assumed; without it, the 4-bit weights take 9%% more memory")
+	}
 }
 
 func isEmptyObject(value any) bool {
