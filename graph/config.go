@@ -62,6 +62,7 @@ type Config struct {
 	ReduceDType string  `json:"reduce_dtype,omitempty" values:"fp32,bf16,fp16" needs:"training,replicas" by:"pass" topic:"many GPUs" help:"{TYPE} in which gradients cross GPUs: fp32, bf16 or fp16 (default as they are computed)"`
 	Wrapper     string  `json:"wrapper,omitempty" values:"ddp,DataParallel" needs:"replicas" by:"pass" topic:"many GPUs" help:"how dp is run: {NAME} is ddp, or DataParallel from one process (default ddp)"`
 	FSDPEnds    string  `json:"fsdp_ends,omitempty" values:"root,apart" needs:"training,shards" by:"pass" topic:"many GPUs" help:"{WHERE} FSDP keeps the embedding and the head: in the root, or apart in groups of their own (default the framework's own)"`
+	FSDPVersion string  `json:"fsdp_version,omitempty" values:"1,2" needs:"training,shards" by:"pass" topic:"many GPUs" help:"{N} is 1 (FullyShardedDataParallel) or 2 (fully_shard) (default 2, but 1 for transformers before PyTorch 2.6)"`
 	Zero        int     `json:"zero,omitempty" min:"0" max:"3" needs:"training" by:"pass" topic:"many GPUs" help:"ZeRO {STAGE} over dp: 1 shards the optimizer's state, and 2 the gradients too. Stage 3 is fsdp"`
 	GradSync    string  `json:"grad_sync,omitempty" values:"every,last" needs:"training,replicas" by:"pass" topic:"many GPUs" help:"{WHEN} gradients are reduced: at every micro-step, or the last (default last, but every for fsdp and zero 2)"`
 

@@ -81,3 +81,8 @@ func EndsApart(c graph.Config) bool {
 	own := Of(c).EndsApart
 	return c.FSDPEnds == "apart" || c.FSDPEnds == "" && own != nil && own(c)
 }
+
+// FlatFSDP reports whether the step runs FSDP 1. Trainer had no other before PyTorch 2.6.
+func FlatFSDP(c graph.Config) bool {
+	return c.FSDPVersion == "1" || c.FSDPVersion == "" && !Of(c).OwnLoop && !c.TorchAtLeast(2, 6)
+}

@@ -5,10 +5,12 @@ import (
 	"strings"
 )
 
+const axolotlName = "axolotl"
+
 // axolotl of July 2026: utils/schemas/ for the keys and their defaults, utils/config/__init__.py
 // and loaders/model.py for the types, and core/builders/ for what reaches Trainer.
 var axolotl = tool{
-	name:  "axolotl",
+	name:  axolotlName,
 	marks: "base_model micro_batch_size sequence_len",
 	read:  (*reader).readAxolotl,
 	harmless: trainerHarmless + ` strict model_type type_of_model tokenizer_* processor_* cls_model_config *datasets *_dataset *_prepared_path

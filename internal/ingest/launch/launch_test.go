@@ -104,6 +104,9 @@ func TestKeysBecomeOptions(t *testing.T) {
 		{axolotlFile + "fsdp: [full_shard]\ngradient_accumulation_steps: 2", 4, "mesh=fsdp=4 precision=amp-bf16 grad_sync=last"},
 		{axolotlFile + "fsdp_version: 2\nfsdp_config: {reshard_after_forward: false}", 4, "mesh=dp=4 zero=2"},
 		{axolotlFile + "fsdp: [full_shard]\ngradient_accumulation_steps: 2\n" + nested(syncEachBatch), 4, "grad_sync=every"},
+		{axolotlFile + "fsdp_version: 2\nfsdp_config: {offload_params: false}", 4, "mesh=fsdp=4 fsdp_version= fsdp_ends="},
+		{axolotlFile + "fsdp: [full_shard]", 4, "mesh=fsdp=4 fsdp_version=1"},
+		{trlFile + "fsdp: full_shard auto_wrap", 4, "mesh=fsdp=4 fsdp_version= fsdp_ends=apart"},
 		{axolotlFile + "fsdp_config: {offload_params: false}\ntensor_parallel_size: 2", 8, "mesh=fsdp=4,tp=2"},
 		{axolotlFile + "deepspeed: {zero_optimization: {stage: 1}}", 2, "mesh=dp=2 zero=1 precision=amp-bf16"},
 		{axolotlFile + "deepspeed: {zero_optimization: {stage: 3, offload_param: {device: cpu}}}", 1, "mesh= zero= offload=parameters"},
@@ -141,7 +144,8 @@ func TestLaunchers(t *testing.T) {
 	for launcher, want := range map[string]string{
 		"// mine\n{\"zero_optimization\": { // note: two\n\"stage\": 2,\n\"url\": \"a //b\"},}":                          "zero=2",
 		"distributed_type: MULTI_GPU\nnum_processes: 4\nmixed_precision: fp16":                                           "mesh=dp=4 precision=amp-fp16",
-		"distributed_type: FSDP\nnum_processes: 8\nnum_machines: 2\nfsdp_config: {fsdp_sharding_strategy: HYBRID_SHARD}": "mesh=dp=2,fsdp=4 gpus_per_node=4",
+		"distributed_type: FSDP\nnum_processes: 8\nnum_machines: 2\nfsdp_config: {fsdp_sharding_strategy: HYBRID_SHARD}": "mesh=dp=2,fsdp=4 gpus_per_node=4 fsdp_version=1 fsdp_ends=",
+		"distributed_type: FSDP\nnum_processes: 8\nfsdp_config: {fsdp_version: 2}":                                       "mesh=fsdp=8 fsdp_version= fsdp_ends=apart",
 		"distributed_type: DEEPSPEED\nnum_processes: 2\ndeepspeed_config: {offload_optimizer_device: cpu}":               "mesh=dp=2 zero=2 offload=optimizer",
 		"{\n\t\"zero_optimization\": {\n\t\t\"stage\": 3\n\t}\n}":                                                        "mesh=fsdp=8 zero=",
 	} {
@@ -357,8 +361,8 @@ var published = map[string]string{
 	"axolotl/examples/llama-3/fft-8b.yaml":            axolotlPacked + "batch=1 seq=8192 accumulate=8 optimizer=paged-adamw-8bit ac_reentrant=false",
 	"axolotl/examples/gemma3/gemma-3-1b-qlora.yml":    axolotlPacked + allLinear + "batch=1 seq=2048 accumulate=4 optimizer=adamw-8bit quantize=nf4 ac_reentrant=false lora_dropout=0 kernels=unsloth fused_ops=lora,mlp",
 	"axolotl/examples/mistral/mixtral/mixtral.yml":    axolotlPacked + allLinear + "batch=1 seq=4096 accumulate=2 optimizer=adamw-8bit quantize=nf4 mesh=dp=8 zero=2 offload=optimizer precision=amp-bf16 lora_dtype=bf16",
-	"axolotl/examples/llama-3/qlora-fsdp-70b.yaml":    axolotlPacked + allLinear + fused + "batch=1 seq=512 accumulate=4 batching=longest lora=8 quantize=nf4 mesh=fsdp=8 offload=optimizer,parameters grad_sync=last",
-	"axolotl/examples/llama-3/fft-8b-liger-fsdp.yaml": axolotlPacked + fused + "batch=2 seq=4096 accumulate=4 precision=amp-bf16 mesh=fsdp=8 offload=optimizer,parameters grad_sync=last ac_reentrant=false " + liger,
+	"axolotl/examples/llama-3/qlora-fsdp-70b.yaml":    axolotlPacked + allLinear + fused + "batch=1 seq=512 accumulate=4 batching=longest lora=8 quantize=nf4 mesh=fsdp=8 fsdp_version=1 offload=optimizer,parameters grad_sync=last",
+	"axolotl/examples/llama-3/fft-8b-liger-fsdp.yaml": axolotlPacked + fused + "batch=2 seq=4096 accumulate=4 precision=amp-bf16 mesh=fsdp=8 fsdp_version=1 offload=optimizer,parameters grad_sync=last ac_reentrant=false " + liger,
 	"axolotl/examples/llama-3/instruct-dpo-lora-8b.yml": axolotlPacked + allLinear + "batch=2 seq=4096 accumulate=4 batching=longest padding_mask=true optimizer=adamw-8bit " +
 		"quantize=int8 objective=dpo lora_dropout=0 ac_reentrant=false",
 	"axolotl/examples/llama-3/3b-fp8-fsdp2.yaml": fused + liger + "batch=16 seq=512 accumulate=1 batching=packed attention=flash2 precision=amp-bf16 mesh=fsdp=8 " +

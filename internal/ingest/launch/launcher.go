@@ -111,6 +111,7 @@ type sharding struct {
 	stage           int
 	deepspeed, fsdp bool
 	fsdpVersion     int
+	version         entry  // the key for that
 	withinNodes     bool   // hybrid sharding
 	half            string // the 16-bit type that DeepSpeed's own file asks for
 }
@@ -184,6 +185,9 @@ func (r *reader) place(s sharding, d degrees, gpus int) {
 	if s.stage > 0 && mesh.FSDP == 1 && !r.Config.Offloads("parameters") && (s.deepspeed || mesh.DP > 1) {
 		r.set("zero", strconv.Itoa(min(s.stage, 2)), cause)
 	}
+	if s.fsdp && mesh.FSDP > 1 {
+		r.wrap(s)
+	}
 	// Trainer runs all but the last micro-step under no_sync, except with DeepSpeed.
 	eachBatch := r.key("accelerator_config.gradient_accumulation_kwargs.sync_each_batch")
 	if r.Config.Offloads("parameters") && !r.Config.Offloads("optimizer") && !r.overridden("offload") {
@@ -199,6 +203,17 @@ func (r *reader) place(s sharding, d degrees, gpus int) {
 	}
 }
 
+// wrap says which FSDP runs, and in which groups. From release 1.14, accelerate's fsdp2_prepare_model
+// takes the embedding and the head out of the root. axolotl replaces that function with one that doesn't.
+func (r *reader) wrap(s sharding) {
+	switch {
+	case s.fsdpVersion != 2:
+		r.set("fsdp_version", strconv.Itoa(s.fsdpVersion), s.version.or(s.cause))
+	case r.Tool != axolotlName:
+		r.set("fsdp_ends", "apart", s.version.or(s.cause))
+	}
+}
+
 // readFSDP takes the keys of axolotl, Trainer and accelerate alike.
 func (r *reader) readFSDP(config section, cause entry) sharding {
 	key := func(names ...string) entry {
@@ -211,7 +226,11 @@ func (r *reader) readFSDP(config section, cause entry) sharding {
 	if !cause.isMapping() {
 		words = strings.Fields(strings.ToLower(strings.Join(cause.list(), " ")))
 	}
-	s := sharding{cause: cause, fsdp: true, stage: 3, fsdpVersion: r.key("fsdp_version").or(key("version")).degree()}
+	s := sharding{cause: cause, fsdp: true, stage: 3, version: r.key("fsdp_version").or(key("version"))}
+	// accelerate and axolotl default to FSDP 1, and Trainer's own arguments to FSDP 2.
+	if s.fsdpVersion = s.version.degree(); !s.version.given() && cause.doc == r.main && r.Tool != axolotlName {
+		s.fsdpVersion = 2
+	}
 	strategy := key("sharding_strategy").or(key("reshard_after_forward"))
 	if reshard := key("reshard_after_forward"); s.fsdpVersion == 2 && reshard.given() {
 		strategy = reshard

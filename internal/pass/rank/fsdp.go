@@ -124,6 +124,7 @@ func (f *fsdp) hook(m microStep) func() {
 			f.endBackward(f.root, m)
 		}
 		f.awaitReductions()
+		f.keepInputs()
 	}
 }
 

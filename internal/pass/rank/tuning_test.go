@@ -59,3 +59,27 @@ func TestAFusedLossLeavesOneGradientOfTheHead(t *testing.T) {
 		t.Errorf("%d bytes of gradients, want %d", fused, plain)
 	}
 }
+
+func TestFSDP1KeepsTheInputsOfFrozenReentrantBlocks(t *testing.T) {
+	const layers, step = 4, "mesh=fsdp=4 precision=bf16 ac=full "
+	// atTheEnd counts the hidden states that are alive when the first block's backward pass has ended.
+	atTheEnd := func(options string) (count int) {
+		_, g := mostOfKind(t, step+options, graph.Activations)
+		lookUp := g.Ops[slices.IndexFunc(g.Ops, func(op graph.Op) bool { return g.Calls[op.Call].Name == "embedding" })]
+		end := slices.IndexFunc(g.Ops, func(op graph.Op) bool { return op.Phase == graph.Optimizer }) - 1
+		for _, s := range g.Storages {
+			if s.Kind == graph.Activations && s.Bytes == g.Calls[lookUp.Call].Results[0].Bytes() && s.Last == end {
+				count++
+			}
+		}
+		return count
+	}
+	for options, keeps := range map[string]bool{
+		"lora=4 ac_reentrant=true fsdp_version=1": true, "lora=4 ac_reentrant=true torch=2.4": true,
+		"lora=4 ac_reentrant=true": false, "lora=4 fsdp_version=1": false, "ac_reentrant=true fsdp_version=1": false,
+	} {
+		if got := atTheEnd(options); keeps && got < 2*layers-1 || got > 2*layers || !keeps && got > 0 {
+			t.Errorf("%s: %d hidden states of %d layers last until the end of backward", options, got, layers)
+		}
+	}
+}
