@@ -148,6 +148,7 @@ func (s subject) refit(run *launch.Run, asked *Prediction) []Remedy {
 	}
 	for _, changed := range launch.Refit(run, func(r *launch.Run) bool {
 		t, err := s.Try(r.Config)
+		t.Release()
 		return err == nil && t.Fits
 	}) {
 		if found := s.Remedy(changed.Config); found != nil {

@@ -100,6 +100,7 @@ func Predict(model string, config graph.Config, opts Options) (*Prediction, erro
 	if err != nil {
 		return nil, err
 	}
+	defer s.model.Forget()
 	p, err := s.predict(config)
 	if err != nil || !opts.Advise || p.settled() {
 		return p, err

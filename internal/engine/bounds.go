@@ -14,6 +14,9 @@ import (
 // its graph, and before any mesh.
 type Replica struct {
 	ledger.Ledger
+	// Released, if not nil, is called when it no longer needs the graph that it was made of.
+	Released func()
+
 	engine Engine
 	calls  []timing.Call
 	costed bool
@@ -38,6 +41,15 @@ func (e Engine) Replica(g *graph.Graph, accumulated bool) (*Replica, error) {
 		return nil, err
 	}
 	return &Replica{Ledger: ledger.New(p.Graph, calls, e.GPU), engine: e, calls: calls}, nil
+}
+
+// Release ends the use of r, so that the next step can have its lists.
+func (r *Replica) Release() {
+	timing.Release(r.calls)
+	if r.Released != nil {
+		r.Released()
+	}
+	*r = Replica{}
 }
 
 // Times returns what gives the seconds of one run of an operator, on the host and on the device.

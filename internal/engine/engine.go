@@ -17,6 +17,7 @@ import (
 	"github.com/stepcast/stepcast/internal/pass/precision"
 	"github.com/stepcast/stepcast/internal/pass/rank"
 	"github.com/stepcast/stepcast/internal/pass/tensor"
+	"github.com/stepcast/stepcast/internal/sim/ledger"
 )
 
 // passes turn the graph of one replica into what the ranks of its mesh run, in this
@@ -81,13 +82,17 @@ func (e Engine) Predict(g *graph.Graph) (*Result, error) {
 type Forecast struct {
 	Graph  *graph.Graph // that it was started on
 	Memory Memory
+	// Released, if not nil, is called when the forecast no longer needs Graph.
+	Released func()
 
 	engine   Engine
 	program  *pass.Program
-	calls    []timing.Call // with their runs in all stages together
-	peaks    []int64       // of each stage
-	replayed []*replay     // nil until the allocator is asked
-	ranks    []*player     // nil until the calls are costed
+	calls    []timing.Call   // with their runs in all stages together
+	ledgers  []ledger.Ledger // of each stage
+	peaks    []int64         // likewise
+	replayed []*replay       // nil until the allocator is asked
+	safe     *bool           // nil until it is known
+	ranks    []*player       // nil until the calls are costed
 	// The seconds of the step, and of each rank by its phases, once they have been played.
 	step   float64
 	phases [][]float64
@@ -122,8 +127,34 @@ func (f *Forecast) describe() (err error) {
 	for i, stage := range f.program.Stages {
 		graphs[i] = stage.Graph
 	}
-	f.calls, err = timing.Describe(f.engine.Memo, graphs...)
-	return err
+	if f.calls, err = timing.Describe(f.engine.Memo, graphs...); err != nil {
+		return err
+	}
+	f.ledgers = make([]ledger.Ledger, len(graphs))
+	for i, g := range graphs {
+		f.ledgers[i] = ledger.New(g, f.calls, f.engine.GPU)
+	}
+	return nil
+}
+
+// Release ends the use of all but f's Memory and its graph's header, so that the next step can
+// have its lists. Results stay whole. It is optional, and does nothing on an engine that keeps playbacks.
+func (f *Forecast) Release() {
+	if f == nil || f.program == nil || f.engine.Playback {
+		return
+	}
+	for _, r := range f.ranks {
+		spareTasks.Put(r.Tasks)
+	}
+	for _, r := range f.replayed {
+		r.script.Release()
+	}
+	timing.Release(f.calls)
+	f.program.Release()
+	if f.Released != nil {
+		f.Released()
+	}
+	*f = Forecast{Graph: &graph.Graph{Header: f.Graph.Header}, Memory: f.Memory}
 }
 
 var errNoKernels = errors.New("no operator of the step runs on the GPU")

@@ -81,7 +81,7 @@ func (f *Forecast) capacity(change float64) int64 {
 }
 
 func (f *Forecast) newReplay(stage, late int) *replay {
-	r := &replay{stage: stage, script: allocator.NewScript(f.ledger(stage), late)}
+	r := &replay{stage: stage, script: allocator.NewScript(f.ledgers[stage], late)}
 	r.player.Expandable, r.player.Falling = f.program.Graph.Config.Allocator == "expandable", late%2 == 1
 	return r
 }
@@ -114,6 +114,13 @@ func (f *Forecast) Roomy() bool {
 // Safe reports whether the verdict is [Fits]. The step must run as it stands, on a GPU that
 // is smaller by the doubt, and with its allocations in another order.
 func (f *Forecast) Safe() bool {
+	if f.safe == nil {
+		f.safe = new(f.runsSafely())
+	}
+	return *f.safe
+}
+
+func (f *Forecast) runsSafely() bool {
 	switch {
 	case f.Memory.PeakBytes > f.capacity(-doubtShare):
 		return false
@@ -134,7 +141,11 @@ func (f *Forecast) runsDespite(r *replay, side float64, all bool) bool {
 		if doubt.late > 0 {
 			other = f.newReplay(r.stage, doubt.late)
 		}
-		if runs := other.at(f.capacity(side*doubt.share)).Failure == nil; runs != all {
+		runs := other.at(f.capacity(side*doubt.share)).Failure == nil
+		if other != r {
+			other.script.Release()
+		}
+		if runs != all {
 			return runs
 		}
 	}
@@ -189,7 +200,7 @@ func (f *Forecast) death(r *replay) *Death {
 	}
 	if at.Storage != graph.None {
 		storage := g.Storages[at.Storage]
-		if d.Kind = f.ledger(r.stage).KindOf(&storage); storage.Module != graph.None {
+		if d.Kind = f.ledgers[r.stage].KindOf(&storage); storage.Module != graph.None {
 			module = storage.Module
 		}
 		if i := slices.IndexFunc(g.Parameters, func(p graph.Parameter) bool { return p.Storage == at.Storage }); i >= 0 {

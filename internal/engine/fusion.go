@@ -42,6 +42,7 @@ func (f *Forecast) fusion(mean []timing.Call) (*Fusion, error) {
 		return nil, err
 	}
 	found.EagerLaunches, found.EagerPeakBytes = eager.launches(), eager.Memory.PeakBytes
+	eager.Release()
 	return found, nil
 }
 

@@ -47,16 +47,12 @@ func (e Engine) capacity(mesh graph.Mesh, change float64) int64 {
 // lower one does is for the allocator's replay to say.
 func (e Engine) UsableBytes(mesh graph.Mesh) int64 { return max(0, e.capacity(mesh, -doubtShare)) }
 
-func (f *Forecast) ledger(stage int) ledger.Ledger {
-	l := ledger.New(f.program.Stages[stage].Graph, f.calls, f.engine.GPU)
-	l.Vocabulary = ledger.Vocabulary(f.Graph)
-	return l
-}
-
 // fullest returns the memory of the stage that needs most.
 func (f *Forecast) fullest() (m Memory) {
+	vocabulary := ledger.Vocabulary(f.Graph)
 	for i, stage := range f.program.Stages {
-		peak := f.ledger(i).Peak()
+		f.ledgers[i].Vocabulary = vocabulary
+		peak := f.ledgers[i].Peak()
 		if f.peaks = append(f.peaks, peak.Total()); i == 0 || peak.Total() > m.PeakBytes {
 			m = Memory{PeakBytes: peak.Total(), ByKind: peak.Held, Phase: stage.Ops[peak.Op].Phase, Stage: i}
 		}

@@ -81,7 +81,7 @@ func (f *Forecast) playback(r *Result, calls []timing.Call) *Playback {
 	spec := f.engine.GPU
 	p := &Playback{Seconds: r.Seconds, Fullest: r.Memory.Stage, Calls: make([]CallCost, len(calls)), MemoryBytesPerSecond: spec.MemoryBytesPerSecond}
 	for i, spans := range f.spans() {
-		l := f.ledger(i)
+		l := f.ledgers[i]
 		s := Stage{Graph: l.Graph, Spans: spans, Held: l.ByOperator(), Reserved: f.reservedByOperator(i), Owners: ownersAt(l, l.Peak())}
 		for _, stream := range f.ranks[i].streams {
 			s.Streams = append(s.Streams, pass.StreamName(stream))

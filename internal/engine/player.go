@@ -9,6 +9,7 @@ import (
 	"github.com/stepcast/stepcast/internal/kernel/cost"
 	"github.com/stepcast/stepcast/internal/kernel/timing"
 	"github.com/stepcast/stepcast/internal/pass"
+	"github.com/stepcast/stepcast/internal/pass/spare"
 	"github.com/stepcast/stepcast/internal/sim/timeline"
 )
 
@@ -25,9 +26,11 @@ type player struct {
 	pieces     pieces
 }
 
+var spareTasks spare.Lists[timeline.Task]
+
 func newPlayer(stage pass.Stage, spec gpu.Spec, calls []timing.Call, drags func(call int) float64) *player {
 	r := &player{Graph: stage.Graph, MicroSteps: stage.MicroSteps, calls: calls}
-	r.Schedule = timeline.Schedule{Tasks: make([]timeline.Task, len(stage.Ops)), Repeats: stage.Repeats}
+	r.Schedule = timeline.Schedule{Tasks: spareTasks.Zeros(len(stage.Ops)), Repeats: stage.Repeats}
 	r.pieces = piecesOf(stage)
 	ends := r.pieces.ends
 	current, onMesh, noQueue := 0, stage.Config.Degrees().GPUs() > 1, spec.IsCPU()

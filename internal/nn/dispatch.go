@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/stepcast/stepcast/graph"
+	"github.com/stepcast/stepcast/internal/pass/spare"
 )
 
 // op is a call being put together, with the tensors that it takes. Only one is
@@ -163,7 +164,7 @@ func (o *op) run(results ...graph.Tensor) {
 	for i, t := range o.uses {
 		inputs[i] = t.value
 	}
-	s.g.Ops = append(roomy(s.g.Ops), graph.Op{
+	s.g.Ops = append(spare.Ops.Grow(s.g.Ops, 1), graph.Op{
 		Call: index, Phase: s.phase, Module: s.module, Recompute: s.replays > 0,
 		Inputs: inputs, Outputs: s.edges.many(len(s.calls.List[index].Results))[:0],
 	})

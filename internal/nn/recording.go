@@ -1,6 +1,9 @@
 package nn
 
-import "github.com/stepcast/stepcast/graph"
+import (
+	"github.com/stepcast/stepcast/graph"
+	"github.com/stepcast/stepcast/internal/pass/spare"
+)
 
 // recording is one pass of a layer, for [Block] to copy. Its operators, storages and
 // values are those of its extent in the graph.
@@ -84,6 +87,8 @@ func (r *recording) copy(to *renumbering) *Tensor {
 	s := r.call.module.s
 	g := s.g
 	s.checkRoom(r.end.ops - r.start.ops)
+	first := len(g.Ops)
+	g.Ops = append(spare.Ops.Grow(g.Ops, r.end.ops-r.start.ops), g.Ops[r.start.ops:r.end.ops]...)
 	values := func(old []int) []int {
 		moved := s.edges.many(len(old))
 		for i, v := range old {
@@ -91,9 +96,8 @@ func (r *recording) copy(to *renumbering) *Tensor {
 		}
 		return moved
 	}
-	for i := r.start.ops; i < r.end.ops; i++ {
-		g.Ops = append(roomy(g.Ops), g.Ops[i])
-		op := &g.Ops[len(g.Ops)-1]
+	for i := first; i < len(g.Ops); i++ {
+		op := &g.Ops[i]
 		op.Module, op.Inputs, op.Outputs = op.Module+to.modules, values(op.Inputs), values(op.Outputs)
 	}
 	for i := r.start.storages; i < r.end.storages; i++ {

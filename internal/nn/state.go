@@ -13,6 +13,7 @@ import (
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/pass/calls"
 	"github.com/stepcast/stepcast/internal/pass/lifetime"
+	"github.com/stepcast/stepcast/internal/pass/spare"
 )
 
 const (
@@ -109,6 +110,8 @@ func Build(header graph.Header, w Workload) (g *graph.Graph, err error) {
 	}
 	s.scratch = scratches.Get().(*scratch)
 	defer s.release()
+	const usualParameters = 256
+	s.g.Parameters, s.g.Storages, s.g.Values = spare.Parameters.Get(usualParameters), spare.Storages.Get(usualParameters), spare.Values.Get(usualParameters)
 	restoreSequence := s.shareSequence()
 	forward := w.Define(s)
 	s.holdPlaceholders()
@@ -148,9 +151,10 @@ func (s *State) makeRoom() {
 		ops += forward * len(s.modules)
 	}
 	ops = min(ops, maxOps)
-	s.g.Ops = make([]graph.Op, 0, ops)
-	s.g.Storages = slices.Grow(s.g.Storages, ops*11/20+3*len(s.params))
-	s.g.Values = slices.Grow(s.g.Values, ops+3*len(s.params))
+	s.g.Ops = spare.Ops.Grow(s.g.Ops, ops)
+	storages := append(spare.Storages.Get(len(s.g.Storages)+ops*11/20+3*len(s.params)), s.g.Storages...)
+	spare.Storages.Put(s.g.Storages)
+	s.g.Storages, s.g.Values = storages, spare.Values.Grow(s.g.Values, ops+3*len(s.params))
 }
 
 func (s *State) forward(pass func() *Tensor) *Tensor {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/stepcast/stepcast/graph"
+	"github.com/stepcast/stepcast/internal/pass/spare"
 )
 
 // Program is a step on its way through the passes. A pass replaces or fills in the
@@ -26,6 +27,16 @@ type Program struct {
 	Stages []Stage
 	// Warnings say what the passes assume.
 	Warnings []string
+}
+
+// Release ends the use of the stages, so that the next program can have their lists.
+func (p *Program) Release() {
+	if p.Replica != nil { // else the one stage is Graph
+		for _, s := range p.Stages {
+			spare.Graph(s.Graph)
+		}
+	}
+	p.Stages = nil
 }
 
 // Warn adds a warning.

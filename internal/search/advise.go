@@ -45,10 +45,11 @@ func (s Subject) Advise(config graph.Config) (found []Remedy, warning string, er
 	if config.Lengths != "" { // without a seq, no sample is cut
 		a.asked.Seq = config.Seq
 	}
-	g, err := s.graph(fixed(config)) // any choice of checkpoints will do
+	g, done, err := s.graph(fixed(config)) // any choice of checkpoints will do
 	if err != nil {
 		return nil, "", err
 	}
+	defer done()                                                                                                 // so the model keeps it for the remedies that only the passes carry out
 	if a.ops = len(g.Ops) * min(max(g.Config.Accumulate, 1), 2); a.ops > maxSearchedOps && !s.Model.Finished() { // a file takes few changes anyway
 		return a.briefly(), fmt.Sprintf("the step has over %d operators, so the search for changes that make it fit was brief", maxSearchedOps), nil
 	}
@@ -58,6 +59,7 @@ func (s Subject) Advise(config graph.Config) (found []Remedy, warning string, er
 	a.weights.SavedBytes = 0
 	if asked, err := s.Engine.Start(g); err == nil && !s.chooses(config) {
 		a.peak = asked.Memory
+		asked.Release()
 	}
 	if a.peak.Phase == graph.Optimizer { // when the activations are gone, so fewer of them leave the peak as it is
 		found = a.all(a.expandable, a.fused, a.syncedEachStep, a.shardedOptimizer, a.halved, a.narrowed)
@@ -74,14 +76,11 @@ func (s Subject) Advise(config graph.Config) (found []Remedy, warning string, er
 }
 
 func (s Subject) footprint(c graph.Config) (rank.Footprint, error) {
-	g, err := s.graph(c)
+	replica, err := s.replica(c, false)
 	if err != nil {
 		return rank.Footprint{}, err
 	}
-	replica, err := s.Engine.Replica(g, false)
-	if err != nil {
-		return rank.Footprint{}, err
-	}
+	defer replica.Release()
 	return rank.FootprintOf(replica.Graph), nil
 }
 
@@ -306,7 +305,8 @@ func (a adviser) sharded(changes []graph.Config) *Remedy {
 			if err != nil {
 				break
 			}
-			if r := t.remedy(); r != nil {
+			r := t.remedy()
+			if t.Release(); r != nil {
 				r.Flags = strings.Join(a.flags(c), " ")
 				return r
 			}

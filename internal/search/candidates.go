@@ -163,14 +163,11 @@ type bounds struct {
 func (p planner) outlineOf(c graph.Config) (*engine.Outline, error) {
 	b := p.bounds.get(pass.ReplicaKey(c.Over(framework.Of(c).Defaults)), func() (b bounds) {
 		c.Optimizer, c.ClipGrad = "none", false // no bound reads the update
-		g, err := p.graph(c)
+		replica, err := p.replica(c, false)
 		if err != nil {
 			return bounds{err: err}
 		}
-		replica, err := p.Engine.Replica(g, false)
-		if err != nil {
-			return bounds{err: err}
-		}
+		defer replica.Release()
 		b.outline, b.err = replica.Outline()
 		return b
 	})

@@ -147,6 +147,7 @@ func (t Trial) each(visit func(f *engine.Forecast, share float64) error) error {
 		typical, err := t.uneven.subject.Try(c)
 		if err == nil {
 			err = visit(typical.Forecast, batch.share)
+			typical.Release()
 		}
 		if err != nil {
 			return err

@@ -246,6 +246,7 @@ func (m Market) contenders(s site, open []graph.Config, first *Plan) (kept []gra
 		if err != nil {
 			return probe{config: c, err: err}
 		}
+		defer t.Release()
 		seconds, err := t.Seconds()
 		return probe{c, 1 / t.SamplesPerSecond(seconds), t.Memory.PeakBytes, err}
 	}))

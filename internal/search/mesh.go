@@ -132,10 +132,7 @@ func (p planner) glance(c graph.Config) (t Trial, err error) {
 	if c.Lengths != "" {
 		return p.Try(c)
 	}
-	g, err := p.graph(c)
-	if err == nil {
-		t.Forecast, err = p.Engine.Start(g)
-	}
+	t.Forecast, err = p.start(c)
 	t.Fits = err == nil && t.Memory.PeakBytes <= p.budget(c.Degrees())
 	return t, err
 }
@@ -144,6 +141,7 @@ func (p planner) glance(c graph.Config) (t Trial, err error) {
 // beat cutoff. The candidate's bound rises to what was seen.
 func (p planner) attemptBelow(c *candidate, cutoff float64) attempt {
 	t, err := p.glance(c.config)
+	defer t.Release()
 	if err != nil || !t.Fits {
 		return attempt{err: err}
 	}
@@ -196,6 +194,7 @@ func (p planner) betweenKinds(all []*candidate) (configs []graph.Config) {
 	const looks = waveSize
 	for look := range Map(slices.Values(pairs[:min(len(pairs), looks)]), func(pair []*candidate) promise {
 		none, err := p.glance(pair[0].config)
+		defer none.Release()
 		if err != nil {
 			return promise{}
 		}
@@ -205,6 +204,7 @@ func (p planner) betweenKinds(all []*candidate) (configs []graph.Config) {
 			return promise{}
 		}
 		full, err := p.glance(pair[1].config)
+		defer full.Release()
 		if err != nil || !full.Fits {
 			return promise{}
 		}

@@ -77,6 +77,7 @@ type attempt struct {
 
 func (p planner) attempt(c graph.Config) attempt {
 	t, err := p.Try(c)
+	defer t.Release()
 	a := attempt{asked: c, fits: t.Fits, err: err}
 	if err == nil {
 		a.Outcome, a.err = t.Outcome()

@@ -8,6 +8,7 @@ func (s Subject) Remedy(c graph.Config) *Remedy {
 	if err != nil {
 		return nil
 	}
+	defer t.Release()
 	return t.remedy()
 }
 

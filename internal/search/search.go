@@ -18,8 +18,9 @@ import (
 type Model interface {
 	// Resolve returns the options with their defaults, less what doesn't apply.
 	Resolve(graph.Config) (graph.Config, error)
-	// Graph returns a graph for the engine, which nobody may change.
-	Graph(graph.Config, graph.Target) (*graph.Graph, error)
+	// Graph returns a graph for the engine, which nobody may change. After done, the
+	// model may use its lists for another. To call that is optional.
+	Graph(graph.Config, graph.Target) (g *graph.Graph, done func(), err error)
 	// Finished reports whether it is one graph, which takes only the passes' options.
 	Finished() bool
 }
@@ -75,6 +76,7 @@ func (s Subject) Predict(c graph.Config) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
+	defer t.Release()
 	return t.Outcome()
 }
 
@@ -89,15 +91,17 @@ func (s Subject) Try(c graph.Config) (t Trial, err error) {
 	if s.chooses(c) {
 		return s.chooseCheckpoints(c)
 	}
-	g, err := s.graph(c)
-	if err != nil {
+	if t.Forecast, err = s.start(c); err != nil {
 		return t, err
-	}
-	if t.Forecast, err = s.Engine.Start(g); err != nil {
-		return t, fmt.Errorf("%s: %w", g.Model, err)
 	}
 	t.Fits = s.fits(t.Forecast)
 	return t, nil
+}
+
+// Release ends the use of all but the trial's memory and verdict, as [engine.Forecast.Release] does.
+func (t Trial) Release() {
+	t.Forecast.Release()
+	t.plain.Release()
 }
 
 // Graph returns the graph that [Subject.Predict] would give the engine.
@@ -109,7 +113,8 @@ func (s Subject) Graph(c graph.Config) (g *graph.Graph, err error) {
 		return nil, err
 	}
 	if !s.chooses(c) {
-		return s.graph(c)
+		g, _, err = s.graph(c)
+		return g, err
 	}
 	t, err := s.chooseCheckpoints(c)
 	if err != nil {
@@ -124,15 +129,44 @@ func (s Subject) chooses(c graph.Config) bool {
 	return c.AC == auto && c.Task != "eval" && !s.Model.Finished()
 }
 
-func (s Subject) graph(c graph.Config) (*graph.Graph, error) {
+func (s Subject) graph(c graph.Config) (g *graph.Graph, done func(), err error) {
 	if s.Context != nil && s.Context.Err() != nil {
-		return nil, s.Context.Err()
+		return nil, nil, s.Context.Err()
 	}
-	c, err := s.worst(c)
+	if c, err = s.worst(c); err != nil {
+		return nil, nil, err
+	}
+	return s.Model.Graph(c, s.Engine.GPU.Target())
+}
+
+// start builds a step whose checkpoints are given, and finds its peak.
+func (s Subject) start(c graph.Config) (*engine.Forecast, error) {
+	g, done, err := s.graph(c)
 	if err != nil {
 		return nil, err
 	}
-	return s.Model.Graph(c, s.Engine.GPU.Target())
+	f, err := s.Engine.Start(g)
+	if err != nil {
+		done()
+		return nil, fmt.Errorf("%s: %w", g.Model, err)
+	}
+	f.Released = done
+	return f, nil
+}
+
+// replica builds one replica of such a step, as [engine.Engine.Replica] describes it.
+func (s Subject) replica(c graph.Config, accumulated bool) (*engine.Replica, error) {
+	g, done, err := s.graph(c)
+	if err != nil {
+		return nil, err
+	}
+	r, err := s.Engine.Replica(g, accumulated)
+	if err != nil {
+		done()
+		return nil, err
+	}
+	r.Released = done
+	return r, nil
 }
 
 func (s Subject) fits(f *engine.Forecast) bool {
@@ -163,17 +197,27 @@ func fixed(c graph.Config) graph.Config {
 	return c
 }
 
+// withoutUpdate returns c for a search that reads only forward and backward.
+func withoutUpdate(c graph.Config) graph.Config {
+	if c.OptimizerImpl != "in-backward" {
+		c.Optimizer, c.ClipGrad = "none", false
+	}
+	return c
+}
+
 func (s Subject) chooseCheckpoints(c graph.Config) (Trial, error) {
+	with := func(paths []string) graph.Config {
+		chosen := fixed(c)
+		if chosen.ACModules = paths; len(paths) == 0 {
+			return checkpointing(c, "none")
+		}
+		return chosen
+	}
 	best, plain, err := checkpoint.Choose(checkpoint.Problem{
 		Engine: s.Engine, Fits: s.fits, BudgetBytes: s.budget(c.Degrees()),
-		Full: func() (*graph.Graph, error) { return s.graph(fixed(c)) },
-		Build: func(paths []string) (*graph.Graph, error) {
-			chosen := fixed(c)
-			if chosen.ACModules = paths; len(paths) == 0 {
-				chosen = checkpointing(c, "none")
-			}
-			return s.graph(chosen)
-		},
+		Full:    func() (*graph.Graph, func(), error) { return s.graph(withoutUpdate(fixed(c))) },
+		Start:   func(paths []string) (*engine.Forecast, error) { return s.start(with(paths)) },
+		Replica: func(paths []string) (*engine.Replica, error) { return s.replica(withoutUpdate(with(paths)), true) },
 	})
 	if err != nil {
 		return Trial{}, err

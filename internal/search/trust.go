@@ -26,6 +26,7 @@ func (s Subject) largestAbove(c graph.Config, from, limit int, smaller bool) (in
 		c.Batch = batch
 		t, err := s.Try(c)
 		looks[batch] = look{t.Fits, t.Fits && (!smaller || t.Roomy())}
+		t.Release()
 		return t, err
 	}
 	at := func(batch int) look {

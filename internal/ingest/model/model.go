@@ -11,6 +11,7 @@ import (
 	"github.com/stepcast/stepcast/internal/pass"
 	"github.com/stepcast/stepcast/internal/pass/precision"
 	"github.com/stepcast/stepcast/internal/pass/rank"
+	"github.com/stepcast/stepcast/internal/pass/spare"
 	"github.com/stepcast/stepcast/internal/search/cache"
 	"github.com/stepcast/stepcast/zoo"
 )
@@ -42,7 +43,16 @@ type replicaKey struct {
 // Of returns the model of an architecture.
 func Of(architecture *zoo.Model) *Model {
 	const keptReplicas, keptOps = 4, 120_000
-	return &Model{Zoo: architecture, replicas: cache.New[replicaKey](keptReplicas, keptOps, func(g *graph.Graph) int { return len(g.Ops) })}
+	replicas := cache.New[replicaKey](keptReplicas, keptOps, func(g *graph.Graph) int { return len(g.Ops) })
+	replicas.Recycle = spare.Graph
+	return &Model{Zoo: architecture, replicas: replicas}
+}
+
+// Forget drops the graphs that m keeps, so that those of other models can have their memory.
+func (m *Model) Forget() {
+	if m.replicas != nil {
+		m.replicas.Clear()
+	}
 }
 
 // Finished reports whether m is one graph, which takes only the passes' options. So is a
@@ -57,7 +67,7 @@ func (m *Model) Resolve(c graph.Config) (graph.Config, error) {
 	case m.foreign != nil:
 		return withCommonDefaults(c), nil
 	}
-	g, err := m.Graph(c, graph.Target{})
+	g, _, err := m.Graph(c, graph.Target{})
 	if err != nil {
 		return c, err
 	}
@@ -65,46 +75,54 @@ func (m *Model) Resolve(c graph.Config) (graph.Config, error) {
 }
 
 // Graph returns a step's graph for the engine. What the passes carry out is only in its
-// options, so steps that differ in nothing else share their operators.
-func (m *Model) Graph(c graph.Config, target graph.Target) (*graph.Graph, error) {
-	g, err := m.build(c.Over(m.defaults), target)
+// options, so steps that differ in nothing else share their operators. The caller may call
+// done when nothing refers to the graph's lists any more.
+func (m *Model) Graph(c graph.Config, target graph.Target) (g *graph.Graph, done func(), err error) {
+	if c, done = c.Over(m.defaults), func() {}; m.Zoo != nil {
+		g, done, err = m.build(c, target)
+	} else {
+		g, err = m.finished(c, target)
+	}
 	if err == nil && len(m.notes) > 0 {
 		g.Warnings = slices.Concat(m.notes, g.Warnings)
 	}
-	return g, err
+	return g, done, err
 }
 
-// build returns a graph whose header is the caller's to change.
-func (m *Model) build(c graph.Config, target graph.Target) (*graph.Graph, error) {
+// finished returns a graph whose header is the caller's to change.
+func (m *Model) finished(c graph.Config, target graph.Target) (*graph.Graph, error) {
 	if m.foreign != nil {
 		return m.traced(c, target)
 	}
-	if m.Zoo == nil {
-		g, err := Retarget(m.graph, c)
-		if err == nil {
-			err = checkFixed(c, g.Config)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", m.path, err)
-		}
-		return g, nil
+	g, err := Retarget(m.graph, c)
+	if err == nil {
+		err = checkFixed(c, g.Config)
 	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", m.path, err)
+	}
+	return g, nil
+}
+
+// build returns the architecture's graph, with a header that is the caller's to change.
+func (m *Model) build(c graph.Config, target graph.Target) (*graph.Graph, func(), error) {
 	header, err := m.Zoo.Header(c)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	replica, err := m.replicas.Get(replicaKey{pass.ReplicaKey(header.Config), target}, func() (*graph.Graph, error) {
+	replica, done, err := m.replicas.Borrow(replicaKey{pass.ReplicaKey(header.Config), target}, func() (*graph.Graph, error) {
 		one := header.Config // which has no option to warn of
 		one.Accumulate = min(one.Accumulate, 1)
 		return m.Zoo.Build(one, target)
 	})
 	if err != nil {
-		return nil, err
+		done()
+		return nil, nil, err
 	}
 	g := *replica
 	header.Target, header.Warnings = target, append(header.Warnings, replica.Warnings...)
 	g.Header = header
-	return &g, nil
+	return &g, done, nil
 }
 
 // Whole returns a graph of m's as it is handed out or saved: with its micro-steps, and with

@@ -41,7 +41,7 @@ func graphOf(t *testing.T, name string, c graph.Config) *graph.Graph {
 	if err != nil {
 		t.Fatal(err)
 	}
-	g, err := m.Graph(c, hopper)
+	g, _, err := m.Graph(c, hopper)
 	if err != nil {
 		t.Fatal(err)
 	}

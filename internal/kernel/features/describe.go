@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/stepcast/stepcast/graph"
 )
@@ -16,7 +17,9 @@ func Describe(c graph.Call) (Kernel, error) { return DescribeFor(c, "") }
 // DescribeFor is [Describe] for the kernels of a PyTorch release such as "2.5".
 // An empty or unreadable release stands for the current one.
 func DescribeFor(c graph.Call, torch string) (Kernel, error) {
-	d := description{call: c, config: graph.Config{Torch: torch}}
+	d := descriptions.Get().(*description)
+	defer descriptions.Put(d)
+	*d = description{call: c, torch: torch, listed: d.listed[:0]}
 	d.name, d.inPlace = baseName(c.Name)
 	d.Family, d.operator = None, d.name
 	tensors, devices := d.checkArgs(c.Args, 0, 0)
@@ -32,7 +35,7 @@ func DescribeFor(c graph.Call, torch string) (Kernel, error) {
 		describe, onHost = hostStep, false
 	}
 	if d.err == nil && (!onHost || d.name == "_to_copy") {
-		describe(&d)
+		describe(d)
 	}
 	if d.err != nil {
 		return Kernel{}, fmt.Errorf("operator %s: %w", c.Name, d.err)
@@ -81,9 +84,12 @@ type description struct {
 	call    graph.Call
 	name    string
 	inPlace bool
-	config  graph.Config
+	torch   string
+	listed  []graph.Tensor // room for what list returns
 	err     error
 }
+
+var descriptions = sync.Pool{New: func() any { return &description{} }}
 
 type describer func(*description)
 
@@ -94,7 +100,7 @@ func (d *description) fail(format string, args ...any) {
 }
 
 // checkArgs checks the tensors among args, and takes the type of the call's first.
-// It adds how many there are, and how many are on the device, to the counts so far.
+// It adds how many it saw, and how many of those are on the device, to the counts so far.
 // An optimizer's lists are long, so it copies none.
 func (d *description) checkArgs(args []graph.Arg, tensors, devices int) (int, int) {
 	for i := range args {
@@ -107,7 +113,9 @@ func (d *description) checkArgs(args []graph.Arg, tensors, devices int) (int, in
 				devices++
 			}
 		case graph.KindList:
-			tensors, devices = d.checkArgs(a.List, tensors, devices)
+			if n := len(a.List); i == 0 || n == 0 || len(args[i-1].List) != n || &args[i-1].List[0] != &a.List[0] { // else it is the same list again
+				tensors, devices = d.checkArgs(a.List, tensors, devices)
+			}
 		}
 	}
 	return tensors, devices
@@ -132,7 +140,8 @@ func validDType(t graph.DType) bool { return t >= graph.Float32 && t <= graph.Co
 
 // before reports whether the PyTorch release is older than 2.minor.
 func (d *description) before(minor int) bool {
-	return d.config.TorchAtLeast(1, 0) && !d.config.TorchAtLeast(2, minor)
+	c := graph.Config{Torch: d.torch}
+	return !c.TorchAtLeast(2, minor) && c.TorchAtLeast(1, 0)
 }
 
 // tensor returns argument i, which must have at least dims dimensions.
@@ -153,7 +162,13 @@ func (d *description) list(i int) []graph.Tensor {
 	if a.Kind != graph.KindList && a.Kind != graph.KindInts {
 		d.fail("argument %d must be a list of tensors", i+1)
 	}
-	return graph.Call{Args: a.List}.Tensors()
+	start := len(d.listed)
+	for j := range a.List {
+		if item := &a.List[j]; item.Kind == graph.KindTensor {
+			d.listed = append(d.listed, item.Tensor)
+		}
+	}
+	return slices.Clip(d.listed[start:])
 }
 
 // option returns an argument by its keyword, or else by its position.

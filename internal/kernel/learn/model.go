@@ -58,18 +58,7 @@ func (m Model) Predict(x []float64) float64 {
 		bins[f], rest = storedBin(rest[1:end], float32(v)), rest[end:]
 	}
 
-	for len(rest) >= 2 {
-		end := 2 + nodeBytes*int(le.Uint16(rest))
-		if end > len(rest) {
-			return math.NaN()
-		}
-		sum += walk(rest[2:end], &bins)
-		rest = rest[end:]
-	}
-	if len(rest) > 0 {
-		return math.NaN()
-	}
-	return sum
+	return sumTrees(rest, &bins, sum)
 }
 
 // storedBin counts the stored cuts below v.
@@ -85,20 +74,49 @@ func storedBin(cuts []byte, v float32) uint8 {
 	return uint8(low)
 }
 
-// walk follows one tree to a leaf. Every step leads forward, so it ends.
-func walk(nodes []byte, bins *[maxFeatures + 1]uint8) float64 {
-	for at := 0; at+nodeBytes <= len(nodes); {
-		n := le.Uint32(nodes[at:])
-		if uint8(n) == leafMark {
-			return float64(math.Float32frombits(n &^ leafMark))
+// sumTrees adds each tree's leaf to sum. It follows four trees at once and without a branch, since
+// each turn waits for the one before it, and goes either way. Every step leads forward, so it ends.
+func sumTrees(trees []byte, bins *[maxFeatures + 1]uint8, sum float64) float64 {
+	const together = 4
+	for next := 0; next < len(trees); {
+		var at, end [together]int
+		count := 0
+		for ; count < together && next < len(trees); count++ {
+			if next+2 > len(trees) {
+				return math.NaN()
+			}
+			at[count], next = next+2, next+2+nodeBytes*int(le.Uint16(trees[next:]))
+			end[count] = next
 		}
-		step := 1
-		if bins[uint8(n)] > uint8(n>>8) {
-			step = max(int(n>>16), 1)
+		for i := count; i < together; i++ {
+			at[i] = at[0]
 		}
-		at += nodeBytes * step
+		for a, b, c, d := at[0], at[1], at[2], at[3]; ; {
+			if max(a, b, c, d)+nodeBytes > len(trees) || next > len(trees) {
+				return math.NaN()
+			}
+			na, nb, nc, nd := le.Uint32(trees[a:]), le.Uint32(trees[b:]), le.Uint32(trees[c:]), le.Uint32(trees[d:])
+			if uint8(na&nb&nc&nd) == leafMark {
+				at = [together]int{a, b, c, d}
+				break
+			}
+			a, b, c, d = a+stride(na, bins), b+stride(nb, bins), c+stride(nc, bins), d+stride(nd, bins)
+		}
+		for i, leaf := range at[:count] {
+			if leaf >= end[i] {
+				return math.NaN()
+			}
+			sum += float64(math.Float32frombits(le.Uint32(trees[leaf:]) &^ leafMark))
+		}
 	}
-	return math.NaN()
+	return sum
+}
+
+// stride returns the bytes from a node to the child that the bins lead to, or 0 from a leaf.
+func stride(node uint32, bins *[maxFeatures + 1]uint8) int {
+	right := (int(uint8(node>>8)) - int(bins[uint8(node)])) >> 8 // all ones or all zeros, as is branch
+	branch := (int(uint8(node)) - leafMark) >> 8
+	return nodeBytes * (1 + int(uint16(node>>16)-1)&right) & branch
 }
 
 func float32At(b []byte) float32 { return math.Float32frombits(le.Uint32(b)) }

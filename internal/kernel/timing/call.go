@@ -10,6 +10,7 @@ import (
 	"github.com/stepcast/stepcast/internal/kernel/calibration"
 	"github.com/stepcast/stepcast/internal/kernel/cost"
 	"github.com/stepcast/stepcast/internal/kernel/features"
+	"github.com/stepcast/stepcast/internal/pass/spare"
 )
 
 // Call is a distinct call of a step, with its costs.
@@ -62,7 +63,7 @@ func (c *Call) OnUnmeasuredNetwork() bool {
 // memo may be nil.
 func Describe(memo *Memo, graphs ...*graph.Graph) ([]Call, error) {
 	table := graphs[0].Calls
-	calls := make([]Call, len(table))
+	calls := spareCalls.Zeros(len(table))
 	for _, g := range graphs {
 		runs := Runs(g)
 		for i := range g.Ops {
@@ -85,6 +86,11 @@ func Describe(memo *Memo, graphs ...*graph.Graph) ([]Call, error) {
 	}
 	return calls, nil
 }
+
+var spareCalls spare.Lists[Call]
+
+// Release ends the use of the calls that [Describe] returned.
+func Release(calls []Call) { spareCalls.Put(calls) }
 
 // Runs returns what gives the number of times that an operator of g runs.
 func Runs(g *graph.Graph) func(op int) float64 {

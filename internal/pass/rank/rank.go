@@ -12,6 +12,7 @@ import (
 	"github.com/stepcast/stepcast/internal/pass"
 	"github.com/stepcast/stepcast/internal/pass/calls"
 	"github.com/stepcast/stepcast/internal/pass/pipeline"
+	"github.com/stepcast/stepcast/internal/pass/spare"
 	"github.com/stepcast/stepcast/internal/pass/topology"
 )
 
@@ -158,9 +159,10 @@ func (r *rank) write() pass.Stage {
 	steps := r.microSteps()
 	// The mesh adds a few operators for each parameter.
 	ops := len(steps)*(r.part.Forward.Len()+r.part.Backward.Len()+3*len(r.params)) + r.t.Update.Len()/r.mesh.PP
-	r.out.Ops, r.out.Overhead, r.out.Storages = make([]graph.Op, 0, ops), make([]bool, 0, ops), make([]graph.Storage, 0, ops/2)
+	r.out.Ops, r.out.Overhead, r.out.Storages = spare.Ops.Get(ops), make([]bool, 0, ops), spare.Storages.Get(ops*2/3)
+	r.out.Parameters = spare.Parameters.Get(len(r.params))
 	if r.hasEdges() {
-		r.out.Values = make([]graph.Value, 0, ops+ops/4)
+		r.out.Values = spare.Values.Get(ops + ops/2)
 	}
 	r.holdResidents()
 	r.holdReceiveBuffers()

@@ -45,6 +45,7 @@ type updater struct {
 	own, all int
 	runs     map[int]int // by the replica's call
 	fitted   map[int]int // likewise, the rank's call for an operator of one parameter or none
+	lists    []fittedList
 }
 
 func (r *rank) newUpdater() *updater {
@@ -107,21 +108,45 @@ func (u *updater) fit(c *graph.Call, owners opOwners, takes func(item int) bool)
 	out := graph.Call{Name: c.Name, Variant: c.Variant, Args: slices.Clone(c.Args)}
 	for i := range out.Args {
 		a := &out.Args[i]
-		list, listed := a.List, len(a.List) == len(owners.items)
-		a.Tensor, a.List = u.tensor(a.Tensor, owners.one), nil
-		for item := range list {
-			if !listed || takes(item) {
-				a.List = append(a.List, list[item])
-				a.List[len(a.List)-1].Tensor = u.tensor(list[item].Tensor, owners.of(item))
-			}
-		}
+		a.Tensor, a.List = u.tensor(a.Tensor, owners.one), u.fitList(a.List, owners, takes)
 	}
+	out.Results = slices.Grow(out.Results, len(c.Results)*u.own/u.all)
 	for item, t := range c.Results {
 		if len(c.Results) != len(owners.items) || takes(item) {
 			out.Results = append(out.Results, u.tensor(t, owners.of(item)))
 		}
 	}
 	return out
+}
+
+// fittedList is a list of the replica's whose items belong to some parameters, with the rank's.
+type fittedList struct {
+	whole, own []graph.Arg
+	owners     []int32
+}
+
+// fitList is [updater.fit] for a list among the arguments. An optimizer's calls share a few.
+func (u *updater) fitList(list []graph.Arg, owners opOwners, takes func(item int) bool) (own []graph.Arg) {
+	listed := len(list) == len(owners.items)
+	if len(list) == 0 {
+		return nil
+	}
+	for _, known := range u.lists {
+		if listed && &known.whole[0] == &list[0] && slices.Equal(known.owners, owners.items) {
+			return known.own
+		}
+	}
+	own = make([]graph.Arg, 0, min(len(list), u.own))
+	for item := range list {
+		if !listed || takes(item) {
+			own = append(own, list[item])
+			own[len(own)-1].Tensor = u.tensor(list[item].Tensor, owners.of(item))
+		}
+	}
+	if listed {
+		u.lists = append(u.lists, fittedList{list, own, owners.items})
+	}
+	return own
 }
 
 // tensor returns the rank's part of a tensor that goes with parameter p, or with none.
@@ -150,6 +175,7 @@ func taken(values []int, n int, takes func(item int) bool) (kept []int) {
 	if len(values) != n {
 		return values
 	}
+	kept = make([]int, 0, n)
 	for item, v := range values {
 		if takes(item) {
 			kept = append(kept, v)

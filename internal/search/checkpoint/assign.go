@@ -12,7 +12,7 @@ const levels = 1024
 
 // peakWith returns the highest memory in and just after a block under a recipe,
 // given what the earlier blocks save. Later blocks hold nothing at those times.
-func (b block) peakWith(r recipe, earlier bytesByPass) int64 {
+func (b *block) peakWith(r *recipe, earlier bytesByPass) int64 {
 	return max(
 		b.plain.top[forward]+r.rise[forward]-earlier[forward],
 		b.plain.top[backward]+r.rise[backward]-r.saved[backward]-earlier[backward],
@@ -27,7 +27,7 @@ func (a bytesByPass) plus(b bytesByPass) bytesByPass { return bytesByPass{a[0] +
 func modelledPeak(blocks []block, recipes []recipe) (peak int64) {
 	var saved bytesByPass
 	for i, b := range blocks {
-		peak, saved = max(peak, b.peakWith(recipes[i], saved)), saved.plus(recipes[i].saved)
+		peak, saved = max(peak, b.peakWith(&recipes[i], saved)), saved.plus(recipes[i].saved)
 	}
 	return peak
 }
@@ -63,14 +63,15 @@ func assign(blocks []block, budget int64) []recipe {
 		return max(0, excess[forward]-saved[forward], excess[backward]-saved[backward])
 	}
 
-	starts := []*partial{{}}
+	starts, best, faster := []partial{{}}, make([]partial, levels+2), []partial(nil)
 	for _, b := range blocks {
-		best := make([]partial, levels+2)
+		clear(best)
 		options := append([]recipe{{}}, b.kind.recipes...)
-		for _, p := range starts {
+		for j := range starts {
+			p := &starts[j]
 			for i := range options {
 				r := &options[i]
-				if b.peakWith(*r, p.saved) > budget {
+				if b.peakWith(r, p.saved) > budget {
 					continue
 				}
 				next := partial{p, r, p.nanos + r.nanos, p.saved.plus(r.saved)}
@@ -80,18 +81,18 @@ func assign(blocks []block, budget int64) []recipe {
 				}
 			}
 		}
-		starts = nil
+		faster = faster[:0]
 		for i := range best { // from the most saved to the least, each faster than the last
-			if p := &best[i]; p.before != nil && (starts == nil || p.nanos < starts[len(starts)-1].nanos) {
-				starts = append(starts, p)
+			if p := &best[i]; p.before != nil && (len(faster) == 0 || p.nanos < faster[len(faster)-1].nanos) {
+				faster = append(faster, *p)
 			}
 		}
-		if starts == nil {
+		if starts = slices.Clone(faster); len(starts) == 0 {
 			return nil
 		}
 	}
 	recipes := make([]recipe, len(blocks))
-	for i, p := len(blocks)-1, starts[len(starts)-1]; i >= 0; i, p = i-1, p.before {
+	for i, p := len(blocks)-1, &starts[len(starts)-1]; i >= 0; i, p = i-1, p.before {
 		recipes[i] = *p.recipe
 	}
 	if tidy := tidied(blocks, recipes); modelledPeak(blocks, tidy) <= budget {

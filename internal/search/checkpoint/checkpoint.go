@@ -5,6 +5,7 @@ package checkpoint
 import (
 	"cmp"
 	"slices"
+	"sync"
 
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/engine"
@@ -20,11 +21,13 @@ const leastSpare = 25
 // Problem is a step whose checkpoints are still to be chosen.
 type Problem struct {
 	Engine engine.Engine
-	// Build returns the graph that checkpoints the modules at paths, which may be none.
-	Build func(paths []string) (*graph.Graph, error)
-	// Full returns the graph with full checkpointing. Its modules, and those
+	// Start begins the prediction of the step that checkpoints the modules at paths, which may
+	// be none. Replica returns that step's replica, with its micro-steps. It needs no update.
+	Start   func(paths []string) (*engine.Forecast, error)
+	Replica func(paths []string) (*engine.Replica, error)
+	// Full lends the graph with full checkpointing. Its modules, and those
 	// inside them, are the candidates.
-	Full func() (*graph.Graph, error)
+	Full func() (g *graph.Graph, done func(), err error)
 	// Fits reports whether a step's memory will do. No peak above BudgetBytes does.
 	Fits        func(*engine.Forecast) bool
 	BudgetBytes int64
@@ -38,39 +41,41 @@ type Choice struct {
 }
 
 // Choose returns the fastest choice that it finds that fits, or else the one with the
-// lowest peak, and the step without checkpoints. Full checkpointing is always among those
-// tried, and the answer is always one that was really built.
+// lowest peak, and the step without checkpoints. Full checkpointing is tried unless
+// less is enough, and the answer is always one that was really built.
 func Choose(p Problem) (best, plain Choice, err error) {
 	s := &checkpointSearch{Problem: p, budget: p.BudgetBytes}
-	if plain = s.try(nil); s.err == nil && !plain.Fits {
-		s.search(plain)
+	if s.plain = s.try(nil); s.err == nil && !s.plain.Fits {
+		s.search(s.plain)
 	}
-	return s.best, plain, s.err
+	return s.best, s.plain, s.err
 }
 
 // checkpointSearch keeps the best choice so far. After an error it tries no more.
 type checkpointSearch struct {
 	Problem
-	budget int64
-	best   Choice
-	err    error
+	budget      int64
+	best, plain Choice
+	err         error
 }
 
+// try keeps the forecast only of the best choice, and of the first.
 func (s *checkpointSearch) try(paths []string) Choice {
 	c := Choice{Paths: paths, Forecast: &engine.Forecast{}}
 	if s.err != nil {
 		return c
 	}
-	g, err := s.Build(paths)
-	var f *engine.Forecast
-	if err == nil {
-		f, err = s.Engine.Start(g)
-	}
+	f, err := s.Start(paths)
 	if s.err = err; err != nil {
 		return c
 	}
-	if c.Forecast, c.Fits = f, s.Fits(f); s.best.Forecast == nil || s.beats(c, s.best) {
-		s.best = c
+	c.Forecast, c.Fits = f, s.Fits(f)
+	loser := c
+	if s.best.Forecast == nil || s.beats(c, s.best) {
+		s.best, loser = c, s.best
+	}
+	if loser.Forecast != s.plain.Forecast {
+		loser.Release()
 	}
 	return c
 }
@@ -89,11 +94,12 @@ func (s *checkpointSearch) beats(a, b Choice) bool {
 }
 
 func (s *checkpointSearch) search(plain Choice) {
-	var full *graph.Graph
-	if full, s.err = s.Full(); s.err != nil {
+	full, done, err := s.Full()
+	if s.err = err; err != nil {
 		return
 	}
 	modules := recomputedModules(full)
+	done()
 	if len(modules) == 0 {
 		return
 	}
@@ -102,22 +108,26 @@ func (s *checkpointSearch) search(plain Choice) {
 		return
 	}
 	blocks, floor := findBlocks(replica, modules)
-	whole := s.try(pathsOf(blocks, slices.Repeat([]recipe{{parts: []string{""}}}, len(blocks))))
+	replica.Release()
+	whole := sync.OnceValue(func() Choice {
+		return s.try(pathsOf(blocks, slices.Repeat([]recipe{{parts: []string{""}}}, len(blocks))))
+	})
 
 	// The graph of a mesh is one replica's, before it is sharded or cut into stages.
 	mesh := plain.Graph.Config.Degrees()
 	modelled := mesh.GPUs() == mesh.TP
-	if modelled && floor > s.budget || !modelled && !whole.Fits || s.err != nil {
+	if modelled && floor > s.budget || !modelled && !whole().Fits {
+		whole()
 		return
 	}
-	if s.err = findRecipes(s.Problem, blocks); s.err != nil {
+	if s.err = cmp.Or(s.err, findRecipes(s.Problem, blocks)); s.err != nil {
 		return
 	}
 	unmodelled := plain.Memory.PeakBytes - max(floor, modelledPeak(blocks, make([]recipe, len(blocks))))
-	if modelled && s.solve(blocks, unmodelled, s.spareAfter(plain)) || !whole.Fits {
+	if modelled && s.solve(blocks, unmodelled, s.spareAfter(plain)) || !whole().Fits {
 		return
 	}
-	s.climb(blocks, ladder(blocks, mesh.PP > 1), plain.Memory.PeakBytes, whole.Memory.PeakBytes)
+	s.climb(blocks, ladder(blocks, mesh.PP > 1), plain.Memory.PeakBytes, whole().Memory.PeakBytes)
 }
 
 // climb looks for the fewest rungs that meet the budget, given the peaks with none

@@ -55,11 +55,7 @@ func measure(problem Problem, blocks []block, wanted map[*kind][]recipe) error {
 		if len(paths) == 0 {
 			return nil
 		}
-		g, err := problem.Build(paths)
-		if err != nil {
-			return err
-		}
-		replica, err := problem.Engine.Replica(g, true)
+		replica, err := problem.Replica(paths)
 		if err != nil {
 			return err
 		}
@@ -67,7 +63,9 @@ func measure(problem Problem, blocks []block, wanted map[*kind][]recipe) error {
 		if err != nil {
 			return err
 		}
-		for i, u := range newLayout(replica, modules, times).usages {
+		usages := newLayout(replica, modules, times).usages
+		replica.Release()
+		for i, u := range usages {
 			r, plain := tried[i], blocks[i].plain
 			r.nanos = u.nanos
 			for pass := range r.saved {

@@ -3,10 +3,7 @@
 // with the default settings, or with expandable_segments.
 package allocator
 
-import (
-	"cmp"
-	"slices"
-)
+import "cmp"
 
 // The sizes of the source, under their names there.
 const (
@@ -40,6 +37,7 @@ type Allocator struct {
 	spare  Block   // a list of unused entries, through next
 	pools  []pool  // for each stream, the small one and the large one
 	top    int64   // the next segment's address
+	cached []Block // room for releaseCached
 }
 
 // Block names a block. The zero Block is none.
@@ -53,10 +51,12 @@ const (
 	unmapped // addresses of an expandable segment with no memory behind them
 )
 
-// block is a part of a segment. prev and next are its neighbours there.
+// block is a part of a segment. prev and next are its neighbours there, and lower and higher
+// those in its ring while it is free.
 type block struct {
 	address, bytes int64
 	prev, next     Block
+	lower, higher  Block
 	pool           int32
 	state          state
 }
@@ -66,7 +66,7 @@ func (a *Allocator) Reset() {
 	a.AllocatedBytes, a.ReservedBytes, a.PeakReservedBytes, a.Changes, a.LeastRefusedBytes = 0, 0, 0, 0, 0
 	a.blocks, a.spare, a.top = a.blocks[:0], 0, 0
 	for i := range a.pools {
-		a.pools[i] = pool{free: a.pools[i].free[:0]}
+		a.pools[i] = pool{rings: a.pools[i].rings[:0]}
 	}
 }
 
@@ -80,23 +80,17 @@ func roundUp(bytes, multiple int64) int64 { return (bytes + multiple - 1) / mult
 func (a *Allocator) Allocate(bytes int64, stream int) Block {
 	bytes = Rounded(bytes)
 	p := a.poolOf(bytes, stream)
-	at := a.bestFit(p, bytes)
-	if at < 0 {
-		b := a.grow(p, bytes)
-		if b == 0 {
+	b := a.takeBestFit(&a.pools[p], bytes)
+	if b == 0 {
+		if b = a.grow(p, bytes); b == 0 {
 			a.releaseCached()
 			if b = a.grow(p, bytes); b == 0 {
 				return 0
 			}
 		}
-		at = a.pools[p].find(&a.blocks[b])
 	}
-	pool := &a.pools[p]
-	b := pool.free[at].block
-	if rest := pool.free[at].bytes - bytes; rest > smallBytes || rest >= minBlockBytes && (isSmall(p) || a.Expandable) {
-		pool.shrink(at, freeBlock{rest, pool.free[at].address + bytes, a.split(b, bytes)})
-	} else {
-		pool.remove(at)
+	if rest := a.blocks[b].bytes - bytes; rest > smallBytes || rest >= minBlockBytes && (isSmall(p) || a.Expandable) {
+		a.list(a.split(b, bytes))
 	}
 	a.blocks[b].state = inUse
 	a.AllocatedBytes += a.blocks[b].bytes
@@ -107,25 +101,10 @@ func (a *Allocator) Allocate(bytes int64, stream int) Block {
 func (a *Allocator) Free(b Block) {
 	a.AllocatedBytes -= a.blocks[b].bytes
 	it := &a.blocks[b]
-	it.state = free
-	prev, next := it.prev, it.next
-	if a.blocks[prev].state != free && a.blocks[next].state != free { // the first block, for none, is in use
-		a.list(b)
-		return
+	if it.state = free; a.blocks[it.prev].state == free || a.blocks[it.next].state == free { // the first block, for none, is in use
+		b = a.merge(b)
 	}
-	// The merged block takes the place of a neighbour in the list, and moves up from there.
-	pool, at := &a.pools[it.pool], 0
-	if a.blocks[next].state == free {
-		if at = pool.find(&a.blocks[next]); a.blocks[prev].state == free {
-			pool.remove(at)
-		}
-		a.absorbNext(b)
-	}
-	if a.blocks[prev].state == free {
-		at, b = pool.find(&a.blocks[prev]), prev
-		a.absorbNext(prev)
-	}
-	pool.enlarge(at, freeBlock{a.blocks[b].bytes, a.blocks[b].address, b})
+	a.list(b)
 }
 
 // Address returns where a block starts.
@@ -144,29 +123,23 @@ func (a *Allocator) poolOf(bytes int64, stream int) int32 {
 	return int32(p)
 }
 
-func (a *Allocator) list(b Block) {
-	it := &a.blocks[b]
-	a.pools[it.pool].insert(freeBlock{it.bytes, it.address, b})
-}
-
-func (a *Allocator) unlist(b Block) {
-	p := &a.pools[a.blocks[b].pool]
-	p.remove(p.find(&a.blocks[b]))
-}
-
-// bestFit returns the place in its list of the pool's smallest free block that is large
-// enough, or -1.
-func (a *Allocator) bestFit(pool int32, bytes int64) int {
-	p := &a.pools[pool]
-	at := position(p.free, bytes, -1<<63)
-	if at == len(p.free) {
-		return -1
+// takeBestFit takes the smallest free block that is large enough out of a pool, or returns none.
+func (a *Allocator) takeBestFit(p *pool, bytes int64) Block {
+	at := p.atLeast(bytes)
+	if at == len(p.rings) {
+		return 0
 	}
+	b := p.rings[at].lowest
 	// A block that can grow counts as the size that it could reach, and so goes last.
-	for a.Expandable && at+1 < len(p.free) && a.reach(p.free[at+1].block) < a.reach(p.free[at].block) {
-		at++
+	for a.Expandable {
+		nextAt, next := a.after(p, at, b)
+		if next == 0 || a.reach(next) >= a.reach(b) {
+			break
+		}
+		at, b = nextAt, next
 	}
-	return at
+	a.unlistAt(p, at, b)
+	return b
 }
 
 func (a *Allocator) newBlock(b block) Block {
@@ -186,7 +159,7 @@ func (a *Allocator) drop(b Block) { a.blocks[b], a.spare = block{next: a.spare},
 // split cuts b down to its first bytes, and returns the rest, which is in no list.
 func (a *Allocator) split(b Block, bytes int64) Block {
 	whole := a.blocks[b]
-	rest := a.newBlock(block{whole.address + bytes, whole.bytes - bytes, b, whole.next, whole.pool, whole.state})
+	rest := a.newBlock(block{address: whole.address + bytes, bytes: whole.bytes - bytes, prev: b, next: whole.next, pool: whole.pool, state: whole.state})
 	if a.blocks[b].bytes, a.blocks[b].next = bytes, rest; whole.next != 0 {
 		a.blocks[whole.next].prev = rest
 	}
@@ -232,7 +205,7 @@ func (a *Allocator) reserve(bytes int64) bool {
 	return true
 }
 
-// grow returns a free block of new memory, or none.
+// grow returns a free block of new memory, which is in no list, or none.
 func (a *Allocator) grow(pool int32, bytes int64) Block {
 	switch {
 	case a.Expandable:
@@ -251,29 +224,22 @@ func (a *Allocator) grow(pool int32, bytes int64) Block {
 	if a.top += bytes; a.Place != nil {
 		address = a.Place(bytes)
 	}
-	b := a.newBlock(block{address: address, bytes: bytes, pool: pool})
-	a.list(b)
-	return b
+	return a.newBlock(block{address: address, bytes: bytes, pool: pool})
 }
 
 // releaseCached returns every segment that is wholly free to the driver, or with expandable
 // segments every such page, whatever its stream.
 func (a *Allocator) releaseCached() {
 	for i := range a.pools {
-		p := &a.pools[i]
-		if a.Expandable {
-			for _, e := range slices.Clone(p.free) {
-				a.unmap(e.block)
+		a.cached = a.listed(&a.pools[i], a.cached[:0])
+		for _, b := range a.cached {
+			if it := &a.blocks[b]; a.Expandable {
+				a.unmap(b)
+			} else if it.prev == 0 && it.next == 0 {
+				a.ReservedBytes, a.Changes = a.ReservedBytes-it.bytes, a.Changes+1
+				a.unlist(b)
+				a.drop(b)
 			}
-			continue
 		}
-		p.free = slices.DeleteFunc(p.free, func(e freeBlock) bool {
-			whole := a.blocks[e.block].prev == 0 && a.blocks[e.block].next == 0
-			if whole {
-				a.ReservedBytes, a.Changes = a.ReservedBytes-e.bytes, a.Changes+1
-				a.drop(e.block)
-			}
-			return whole
-		})
 	}
 }

@@ -144,13 +144,15 @@ func TestStreamsDoNotShareBlocks(t *testing.T) {
 func checkInvariants(t *rapid.T, a *Allocator, released bool) {
 	var allocated, reserved int64
 	var listed, unused int
-	for i, p := range a.pools {
-		listed += len(p.free)
-		for j, e := range p.free {
-			b := a.blocks[e.block]
-			if b.state != free || b.pool != int32(i) || b.bytes != e.bytes || position(p.free, b.bytes, b.address) != j {
-				t.Fatalf("pool %d lists %+v at %d", i, b, j)
+	for i := range a.pools {
+		var before block
+		for _, id := range a.listed(&a.pools[i], nil) {
+			b := a.blocks[id]
+			if b.state != free || b.pool != int32(i) || b.bytes < before.bytes || b.bytes == before.bytes && b.address <= before.address ||
+				a.pools[i].rings[a.pools[i].atLeast(b.bytes)].bytes != b.bytes || a.blocks[b.higher].lower != id {
+				t.Fatalf("pool %d lists %+v after %+v", i, b, before)
 			}
+			listed, before = listed+1, b
 		}
 	}
 	for i, b := range a.blocks {

@@ -37,6 +37,9 @@ func (a *Allocator) expand(pool int32, bytes int64) Block {
 	for b != 0 && a.blocks[b].bytes < bytes {
 		b = a.mapPages(a.blocks[b].next, bytes-a.blocks[b].bytes)
 	}
+	if b != 0 {
+		a.unlist(b)
+	}
 	return b
 }
 

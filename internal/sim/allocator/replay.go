@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/stepcast/stepcast/graph"
 )
@@ -16,15 +17,20 @@ const Unlimited = math.MaxInt64 / 2
 // into a rhythm after another one or two.
 const maxSteps = 5
 
-// Player replays scripts, one at a time.
+// Player replays scripts under one setting of the allocator.
 type Player struct {
 	Expandable bool
 	// Falling has the driver hand out falling addresses.
 	Falling bool
-
-	allocator Allocator
-	blocks    []Block // by request
 }
+
+// playing is the state of a replay. One hands it to the next.
+type playing struct {
+	Allocator
+	blocks []Block // by request
+}
+
+var playings = sync.Pool{New: func() any { return &playing{} }}
 
 // Run is the outcome of a replay.
 type Run struct {
@@ -47,11 +53,13 @@ type Failure struct {
 // Play loads the model on a GPU that has capacityBytes for the allocator, and runs steps until
 // one has no need of the driver, or goes like the one before. visit, if not nil, is told the
 // reserved bytes after each request of each step.
-func (p *Player) Play(s *Script, capacityBytes int64, visit func(op int, reservedBytes int64)) Run {
-	a := &p.allocator
+func (player Player) Play(s *Script, capacityBytes int64, visit func(op int, reservedBytes int64)) Run {
+	p := playings.Get().(*playing)
+	defer playings.Put(p)
+	a := &p.Allocator
 	a.Reset()
-	a.CapacityBytes, a.Expandable, a.Place = capacityBytes, p.Expandable, nil
-	if p.Falling {
+	a.CapacityBytes, a.Expandable, a.Place = capacityBytes, player.Expandable, nil
+	if player.Falling {
 		a.Place = func(int64) int64 { return -a.top }
 	}
 	p.blocks = slices.Grow(p.blocks[:0], len(s.requests))[:len(s.requests)]
@@ -89,22 +97,22 @@ func (p *Player) Play(s *Script, capacityBytes int64, visit func(op int, reserve
 	return p.outcome(nil)
 }
 
-func (p *Player) outcome(f *Failure) Run {
-	return Run{p.allocator.PeakReservedBytes, cmp.Or(p.allocator.LeastRefusedBytes, math.MaxInt64), f}
+func (p *playing) outcome(f *Failure) Run {
+	return Run{p.PeakReservedBytes, cmp.Or(p.LeastRefusedBytes, math.MaxInt64), f}
 }
 
-func (p *Player) failed(r request, step, op int) Run {
-	a := &p.allocator
+func (p *playing) failed(r request, step, op int) Run {
+	a := &p.Allocator
 	return p.outcome(&Failure{step, op, int(r.storage), Rounded(r.bytes), a.AllocatedBytes, a.ReservedBytes})
 }
 
 // Least narrows down the least capacity with which a script runs, from one with which it fails
 // and one with which it runs. It returns one that runs, within withinBytes of one that doesn't.
-func (p *Player) Least(s *Script, fails, runs, withinBytes int64) int64 {
+func (player Player) Least(s *Script, fails, runs, withinBytes int64) int64 {
 	for runs-fails > withinBytes {
 		// What is reserved is the same for any capacity from that up to the one tried.
 		tried := fails + (runs-fails)/2
-		if r := p.Play(s, tried, nil); r.Failure == nil {
+		if r := player.Play(s, tried, nil); r.Failure == nil {
 			runs = r.PeakReservedBytes
 		} else {
 			fails = tried

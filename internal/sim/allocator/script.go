@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/stepcast/stepcast/graph"
+	"github.com/stepcast/stepcast/internal/pass/spare"
 	"github.com/stepcast/stepcast/internal/sim/ledger"
 )
 
@@ -29,11 +30,23 @@ type Script struct {
 type request struct {
 	bytes   int64
 	storage int32 // of the graph, or None for a workspace
-	op      int32 // that makes it
-	stream  int16
+	// op makes it, and last is the operator that it ends with. Either may be None.
+	op, last int32
+	stream   int16
 	// once is set for what is made in the first step and then stays. It is also set for the
 	// small pool, which has half the requests and a few of the bytes, and settles in one step.
 	once bool
+}
+
+var spareRequests spare.Lists[request]
+
+// Release ends the use of s, so that its memory can serve another.
+func (s *Script) Release() {
+	spareRequests.Put(s.requests)
+	for _, list := range [][]int32{s.load, s.step, s.later} {
+		spare.Indices.Put(list)
+	}
+	*s = Script{}
 }
 
 // NewScript lists the requests of a rank's step.
@@ -46,19 +59,22 @@ type request struct {
 // other storage for that many more operators, as when Python drops a reference a line later.
 // It does so only as far as the step's peak stays what it is.
 func NewScript(l ledger.Ledger, late int) *Script {
-	s := &Script{ledger: l, requests: make([]request, 0, len(l.Storages)+len(l.Storages)/8)}
-	type life struct{ first, last int32 } // operators, or None
-	lives := make([]life, 0, cap(s.requests))
+	s := &Script{ledger: l, requests: spareRequests.Get(len(l.Storages) + len(l.Storages)/8), load: spare.Indices.Get(len(l.Parameters))}
 	add := func(r request, first, last int) {
-		if r.op, r.once = int32(first), r.once || r.bytes <= smallBytes; r.bytes > 0 {
-			s.requests, lives = append(s.requests, r), append(lives, life{int32(first), int32(last)})
+		if r.op, r.last, r.once = int32(first), int32(last), r.once || r.bytes <= smallBytes; r.bytes > 0 {
+			s.requests = append(s.requests, r)
 		}
 	}
 	update := len(l.Ops)
 	for update > 0 && l.Ops[update-1].Phase == graph.Optimizer {
 		update--
 	}
-	delay := delayer(l, late)
+	var during []int64
+	if late > 0 {
+		during = l.During()
+		defer spare.Bytes.Put(during)
+	}
+	delay := delayer(during, late)
 	streams := []int{0}
 	streamOf := func(op int) int16 {
 		if l.Ops[op].Stream == 0 {
@@ -99,42 +115,51 @@ func NewScript(l ledger.Ledger, late int) *Script {
 			add(request{bytes: bytes, storage: graph.None, stream: streamOf(op)}, op, op)
 		}
 	}
-
-	// A counting sort by operator, with each one's allocations before its releases.
-	places := make([]int32, 2*len(l.Ops)+1)
-	for i, life := range lives {
-		if life.first == graph.None {
-			s.load = append(s.load, int32(i))
-			continue
-		}
-		if places[2*life.first+1]++; life.last != graph.None {
-			places[2*life.last+2]++
-		}
-	}
-	for i := 1; i < len(places); i++ {
-		places[i] += places[i-1]
-	}
-	s.step = make([]int32, places[len(places)-1])
-	for i, life := range lives {
-		if life.first == graph.None {
-			continue
-		}
-		s.step[places[2*life.first]] = int32(i)
-		if places[2*life.first]++; life.last != graph.None {
-			s.step[places[2*life.last+1]] = ^int32(i)
-			places[2*life.last+1]++
-		}
-	}
-	s.later = slices.DeleteFunc(slices.Clone(s.step), func(i int32) bool { return s.requests[max(i, ^i)].once })
+	s.order()
 	return s
 }
 
+// order is a counting sort of the requests by operator, with each one's allocations before its releases.
+func (s *Script) order() {
+	places := spare.Indices.Zeros(2*len(s.ledger.Ops) + 1)
+	defer spare.Indices.Put(places)
+	for i := range s.requests {
+		r := &s.requests[i]
+		if r.op == graph.None {
+			s.load = append(s.load, int32(i))
+		} else if places[2*r.op+1]++; r.last != graph.None {
+			places[2*r.last+2]++
+		}
+	}
+	var events int32
+	for i, n := range places {
+		events += n
+		places[i] = events
+	}
+	s.step, s.later = spare.Indices.Get(int(events))[:events], spare.Indices.Get(int(events))
+	for i := range s.requests {
+		r := &s.requests[i]
+		if r.op == graph.None {
+			continue
+		}
+		s.step[places[2*r.op]] = int32(i)
+		if places[2*r.op]++; r.last != graph.None {
+			s.step[places[2*r.last+1]] = ^int32(i)
+			places[2*r.last+1]++
+		}
+	}
+	for _, i := range s.step {
+		if !s.requests[max(i, ^i)].once {
+			s.later = append(s.later, i)
+		}
+	}
+}
+
 // delayer returns what moves the end of a storage up to late operators on, where the peak allows.
-func delayer(l ledger.Ledger, late int) func(last int, bytes int64) int {
+func delayer(during []int64, late int) func(last int, bytes int64) int {
 	if late == 0 {
 		return nil
 	}
-	_, during := l.Live()
 	peak := slices.Max(during)
 	return func(last int, bytes int64) int {
 		for end := min(last+late, len(during)-1); last < end && during[last+1]+bytes <= peak; last++ {

@@ -7,6 +7,7 @@ import (
 	"github.com/stepcast/stepcast/gpu"
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/kernel/timing"
+	"github.com/stepcast/stepcast/internal/pass/spare"
 )
 
 const (
@@ -80,21 +81,28 @@ type Peak struct {
 	Op int // the first during which it is reached
 }
 
-// Peak finds the operator during which the most bytes are live.
-func (l Ledger) Peak() (p Peak) {
-	change := make([]int64, len(l.Ops)+1)
+// During returns the memory of the storages and the workspace during each operator. The
+// caller may hand the list to [spare.Bytes].
+func (l Ledger) During() []int64 {
+	during := spare.Bytes.Zeros(len(l.Ops) + 1)
 	for i := range l.Storages {
 		first, last := l.Lifetime(&l.Storages[i])
-		change[first] += Rounded(l.Storages[i].Bytes)
-		change[last+1] -= Rounded(l.Storages[i].Bytes)
+		during[first] += Rounded(l.Storages[i].Bytes)
+		during[last+1] -= Rounded(l.Storages[i].Bytes)
 	}
-	var live, most int64
+	var live int64
 	for i := range l.Ops {
-		live += change[i]
-		if held := live + l.Workspace(i); held > most {
-			most, p.Op = held, i
-		}
+		live += during[i]
+		during[i] = live + l.Workspace(i)
 	}
+	return during[:len(l.Ops)]
+}
+
+// Peak finds the operator during which the most bytes are live.
+func (l Ledger) Peak() (p Peak) {
+	during := l.During()
+	p.Op = slices.Index(during, slices.Max(during))
+	spare.Bytes.Put(during)
 	p.Held[index(graph.Other)] = l.StandingBytes + l.Workspace(p.Op)
 	for i := range l.Storages {
 		s := &l.Storages[i]

@@ -31,7 +31,7 @@ func Vocabulary(g *graph.Graph) (rows int) {
 }
 
 // KindOf returns which of [Kinds] a storage counts as.
-func (l Ledger) KindOf(s *graph.Storage) graph.StorageKind {
+func (l *Ledger) KindOf(s *graph.Storage) graph.StorageKind {
 	if l.Vocabulary == 0 || s.Kind != graph.Activations || s.First == graph.None {
 		return s.Kind
 	}
@@ -46,7 +46,7 @@ func (l Ledger) KindOf(s *graph.Storage) graph.StorageKind {
 
 // coversBatch reports whether a flat tensor, as compiled kernels write them, is as large as
 // a micro-step's logits, with or without each sequence's last position.
-func (l Ledger) coversBatch(elements int) bool {
+func (l *Ledger) coversBatch(elements int) bool {
 	position := l.Vocabulary * l.Config.Batch
 	if l.Config.Objective == "dpo" {
 		position *= 2
