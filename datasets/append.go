@@ -97,5 +97,5 @@ func AppendStep(path string, s Step) error {
 		dispensable = []string{"reserved_memory_bytes", "fits"}
 	}
 	return table.AppendRow(path, append(columns, "reserved_memory_bytes", "fits", table.VersionColumn),
-		append(values, reserved, fits, strconv.Itoa(table.Version)), dispensable...)
+		append(values, reserved, fits, table.RowVersion(graph.ConfigKeys(), s.Config.Get)), dispensable...)
 }

@@ -88,7 +88,7 @@ func stepsOf(t *table.Table, gpuName string, config graph.Config) ([]Step, error
 		required = append(required, "step_ms")
 	}
 	unknown, misspelt := t.Unknown(graph.ConfigKeys(), append([]string{predictedColumn, deviceMemoryColumn}, stepColumns...)...)
-	if err := cmp.Or(t.CheckVersion(), t.Require(required...), misspelt); err != nil {
+	if err := cmp.Or(t.CheckVersion(table.Version), t.Require(required...), misspelt); err != nil {
 		return nil, err
 	}
 	unknown = slices.DeleteFunc(unknown, func(column string) bool { // other predictors' answers

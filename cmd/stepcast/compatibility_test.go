@@ -170,6 +170,22 @@ func TestStoredStepsOpenWhole(t *testing.T) {
 	}
 }
 
+func TestOnlyARowWithALaterOptionIsOfVersion2(t *testing.T) {
+	inSamples(t)
+	steps, err := datasets.ReadSteps("steps-v2.csv")
+	if err != nil || len(steps) != 2 || steps[1].Err != nil || steps[1].Config.PowerWatts != 300 || steps[1].StepMS != 80 {
+		t.Fatalf("got %+v, %v", steps, err)
+	}
+	for _, command := range []string{"record gpt2 --gpu H100 --step-ms 80 -o", "predict gpt2 --log"} {
+		path := filepath.Join(t.TempDir(), "table.csv")
+		for _, c := range [][2]string{{"--mesh=fsdp=8", ",1\n"}, {"--power-watts=300", ",2\n"}} {
+			if succeed(t, append(strings.Fields(command), path, c[0])...); !bytes.HasSuffix(read(t, path), []byte(c[1])) {
+				t.Errorf("%s with %s wrote\n%s", command, c[0], read(t, path))
+			}
+		}
+	}
+}
+
 func TestStoredListsAndLogsOpenWhole(t *testing.T) {
 	inSamples(t)
 	for list, want := range map[string]string{

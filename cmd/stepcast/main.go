@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -91,11 +93,25 @@ func unknownCommand(root *cobra.Command, args []string) error {
 // arguments is check with an error that shows the command's form.
 func arguments(check cobra.PositionalArgs) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
+		if err := strayValue(args); err != nil {
+			return err
+		}
 		if check(cmd, args) != nil {
 			return usagef("usage: %s", cmd.UseLine())
 		}
 		return nil
 	}
+}
+
+// strayValue names the value in "--compile cuda-graphs", which is left as an argument since a switch needs none.
+func strayValue(args []string) error {
+	for _, arg := range args {
+		first, _, _ := strings.Cut(arg, ",")
+		if _, err := os.Lstat(arg); err != nil && slices.Contains([]string{"true", "false", "cuda-graphs"}, first) {
+			return usagef("a switch takes its value after an equals sign, as in --compile=%s", arg)
+		}
+	}
+	return nil
 }
 
 func warn(cmd *cobra.Command, warnings []string) {

@@ -56,6 +56,7 @@ only if all fail.`,
 		Example: `  stepcast sweep gpt2 --batch 1,2,4 --seq 512,1024 --precision HP,MP --ac none,full --gpu H100,A100
   stepcast sweep llama_v3_1b --mesh dp=8 --mesh fsdp=4,tp=2 --csv
   stepcast sweep gpt2 --configs list.yaml --log predictions.csv`,
+		Args: arguments(cobra.ArbitraryArgs),
 		RunE: f.run,
 	}
 	flags := cmd.Flags()

@@ -106,8 +106,7 @@ func optional(v float64) string {
 }
 
 // leadingKeys stand before the figures. Scripts may count columns, so other options go after them.
-var leadingKeys = strings.Fields(`model gpu task batch seq image precision attention optimizer optimizer_impl ac ac_modules transformers
-	torch kv_cache clip_grad channels_last accumulate lora lora_modules ema mesh schedule gpus_per_node network_gbps reduce_dtype`)
+var leadingKeys = table.FirstOptions()
 
 // figureColumns end with predicted, which keeps evaluate from taking a row for a measurement.
 var figureColumns = []string{"step_ms", "low_ms", "high_ms", "forward_ms", "backward_ms", "optimizer_ms", "peak_memory_bytes", "fits",
@@ -148,7 +147,7 @@ func sweepCells(o stepcast.Outcome) []string {
 	for i, cell := range cells {
 		cells[i] = table.Escape(Line(cell))
 	}
-	return append(cells, strconv.Itoa(table.Version))
+	return append(cells, table.RowVersion(trailingKeys(), func(key string) string { return option(o, key) }))
 }
 
 type sweepCSV struct {

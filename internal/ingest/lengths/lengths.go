@@ -4,6 +4,7 @@ package lengths
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -33,34 +34,95 @@ func Read(option string) ([]int32, error) {
 	return Parse(option, text)
 }
 
-// Parse reads one count a line, and returns them sorted. A header, comments and empty lines
-// are passed over, and so are samples without a token, which no trainer keeps.
+// Parse reads one count a line, and returns them sorted. It also reads a JSON list, and a table
+// with one column whose name has "len" or "token" in it. Titles, comments and empty lines are
+// passed over, and so are samples without a token, which no trainer keeps.
 func Parse(name string, text []byte) (counts []int32, err error) {
 	if !bytes.Contains(text, []byte("\n")) {
 		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	}
-	number, header := 0, true
-	for line := range bytes.Lines(text) {
+	isList := bytes.HasPrefix(bytes.TrimSpace(text), []byte("["))
+	number, started, from := 0, false, column{}
+	for line := range strings.Lines(string(text)) {
 		number++
-		line, _, _ = bytes.Cut(line, []byte("#"))
-		word := string(bytes.Trim(line, " \t\r\n\",;[]\x1a")) // as a spreadsheet or a JSON list has it
-		if word == "" {
+		line, _, _ = strings.Cut(line, "#")
+		if line = strings.Trim(line, " \r\n"); !started && isTitle(line) {
+			from = columnOf(line)
+			started = from.of > 0
 			continue
 		}
-		tokens, err := strconv.ParseFloat(word, 64)
-		_, fraction, _ := strings.Cut(word, ".")
-		switch {
-		case err != nil && header && !strings.ContainsAny(word[:1], "0123456789+-"):
-		case err != nil || !(tokens >= 0 && tokens <= maxTokens) || tokens != float64(int32(tokens)) || len(fraction) == 3: // 1.000 may be a thousand
-			return nil, fmt.Errorf("%s:%d: %.40q is no token count; write one whole number up to %d on each line, without separators", name, number, word, maxTokens)
-		case tokens > 0:
-			counts = append(counts, int32(tokens))
+		for rest, more := from.cell(line), true; more; {
+			word := rest
+			if more = false; isList {
+				word, rest, more = strings.Cut(rest, ",")
+			}
+			if word = strings.Trim(word, padding); word == "" {
+				continue
+			}
+			tokens, ok := count(word)
+			if !ok {
+				return nil, fmt.Errorf("%s:%d: %.40q is no token count; write one whole number up to %d on each line, without separators", name, number, word, maxTokens)
+			}
+			if started = true; tokens > 0 {
+				counts = append(counts, tokens)
+			}
 		}
-		header = false
 	}
 	if len(counts) == 0 {
 		return nil, fmt.Errorf("%s: holds no token count", name)
 	}
 	slices.Sort(counts)
 	return counts, nil
+}
+
+// padding is what a spreadsheet or a JSON list has around a count.
+const padding = " \t\",;[]\x1a"
+
+func count(word string) (int32, bool) {
+	tokens, err := strconv.ParseFloat(word, 64)
+	_, fraction, _ := strings.Cut(word, ".")
+	return int32(tokens), err == nil && tokens >= 0 && tokens <= maxTokens && tokens == math.Trunc(tokens) && len(fraction) != 3 // 1.000 may be a thousand
+}
+
+// isTitle reports whether a line before the first count is text. One that ends in a digit
+// may be a row of a table.
+func isTitle(line string) bool {
+	word := strings.Trim(line, padding)
+	_, err := strconv.ParseFloat(word, 64)
+	return word != "" && err != nil && !strings.ContainsAny(word[:1], "0123456789+-") && (!strings.ContainsAny(word, separators) || strings.Trim(word, "0123456789") == word)
+}
+
+const separators = ",;\t"
+
+// column is the place of the counts in a table's rows. The zero value stands for whole lines.
+type column struct {
+	separator string
+	index, of int
+}
+
+// columnOf finds the one column of a header whose name tells of lengths.
+func columnOf(header string) (c column) {
+	at := strings.IndexAny(header, separators)
+	if at < 0 {
+		return column{}
+	}
+	names := strings.Split(strings.ToLower(header), header[at:at+1])
+	for i, name := range names {
+		if !strings.Contains(name, "len") && !strings.Contains(name, "token") {
+			continue
+		}
+		if c.of > 0 {
+			return column{}
+		}
+		c = column{header[at : at+1], i, len(names)}
+	}
+	return c
+}
+
+// cell returns the column's part of a line, or all of a line that has other columns.
+func (c column) cell(line string) string {
+	if c.of == 0 || strings.Count(line, c.separator) != c.of-1 {
+		return line
+	}
+	return strings.Split(line, c.separator)[c.index]
 }

@@ -22,6 +22,7 @@ const (
 	// MaxRows bounds a list.
 	MaxRows = 1000
 
+	version  = 1
 	maxBytes = 1 << 20
 	maxPrice = 1e9
 )
@@ -49,7 +50,7 @@ func Read(path string, wanted ...string) (rows []Row, warnings []string, _ error
 		return nil, nil, err
 	}
 	ignored, misspelt := t.Unknown([]string{"available"}, "gpu", "price")
-	switch err := cmp.Or(t.CheckVersion(), t.Require("gpu", "price"), misspelt); {
+	switch err := cmp.Or(t.CheckVersion(version), t.Require("gpu", "price"), misspelt); {
 	case err != nil:
 		return nil, nil, err
 	case len(t.Rows) == 0 || len(t.Rows) > MaxRows:

@@ -73,7 +73,7 @@ func underHeader(line string, columns, values, dispensable []string) ([]string, 
 		at := slices.Index(header, key(columnName(column)))
 		if at >= 0 {
 			cells[at] = values[i]
-		} else if values[i] != "" && !slices.Contains(dispensable, column) && (column != VersionColumn || values[i] != "1") {
+		} else if values[i] != "" && !slices.Contains(dispensable, column) && column != VersionColumn {
 			return nil, fmt.Errorf("the table has no column %s; add it, or name another file", column)
 		}
 	}

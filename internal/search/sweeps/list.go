@@ -37,7 +37,7 @@ func readTable(path string) (entries []Grid, ignored []string, err error) {
 	keys := Keys()
 	t, err := table.Read(path, keys...)
 	if err == nil {
-		err = t.CheckVersion()
+		err = t.CheckVersion(table.Version)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -129,6 +129,9 @@ func readYAML(path string) (entries []Grid, base Grid, err error) {
 	return entries, base, nil
 }
 
+// yamlVersion needs no step for a new option, since a list in YAML refuses an unknown one.
+const yamlVersion = 1
+
 // checkVersion comes before the rest, since a newer list may have sections that we don't know.
 func checkVersion(path string, top *yaml.Node) error {
 	for pair := range slices.Chunk(top.Content, 2) {
@@ -137,9 +140,9 @@ func checkVersion(path string, top *yaml.Node) error {
 		}
 		switch version, err := strconv.Atoi(followed(pair[1]).Value); {
 		case err != nil || version < 1:
-			return fmt.Errorf("%s:%d: version must be %d", path, pair[0].Line, table.Version)
-		case version > table.Version:
-			return fmt.Errorf("%s:%d: list version %d is newer than this stepcast's %d; upgrade stepcast", path, pair[0].Line, version, table.Version)
+			return fmt.Errorf("%s:%d: version must be %d", path, pair[0].Line, yamlVersion)
+		case version > yamlVersion:
+			return fmt.Errorf("%s:%d: list version %d is newer than this stepcast's %d; upgrade stepcast", path, pair[0].Line, version, yamlVersion)
 		}
 	}
 	return nil
