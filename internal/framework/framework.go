@@ -20,6 +20,11 @@ type Row struct {
 	TorchNorm bool
 	// RepeatsKV copies keys and values for each query head, whatever the kernel.
 	RepeatsKV bool
+	// JoinsQKV reports whether one linear layer makes queries, keys and values. They then go
+	// to the kernel as they are, whatever RepeatsKV says.
+	JoinsQKV func(graph.Config) bool
+	// ChunksHead has a fused loss of its own, which calls backward for each chunk of tokens.
+	ChunksHead bool
 	// FlexAttention runs packed documents under SDPA with that kernel, and no dense mask.
 	FlexAttention bool
 	// EagerNF4 stores NF4 weights with torchao, which expands them with PyTorch's own
@@ -68,6 +73,9 @@ var rows = map[string]Row{
 		Defaults: graph.Config{Precision: "amp-bf16", Optimizer: "adamw", OptimizerImpl: "fused", ReduceDType: "fp32", CompileScope: "blocks+loss"},
 		AllAxes:  true, Checkpointing: []string{"none", "selective", "full"},
 		ComplexRotary: true, TorchNorm: true, RepeatsKV: true, FlexAttention: true, OwnLoop: true,
+		ChunksHead: true,
+		// FusedQKVLinear, since June 2026.
+		JoinsQKV: func(c graph.Config) bool { return c.TorchAtLeast(2, 14) && c.LoRA == 0 },
 		// apply_fsdp, since July 2025.
 		EndsApart: func(c graph.Config) bool { return c.TorchAtLeast(2, 9) },
 	},
@@ -85,4 +93,10 @@ func EndsApart(c graph.Config) bool {
 // FlatFSDP reports whether the step runs FSDP 1. Trainer had no other before PyTorch 2.6.
 func FlatFSDP(c graph.Config) bool {
 	return c.FSDPVersion == "1" || c.FSDPVersion == "" && !Of(c).OwnLoop && !c.TorchAtLeast(2, 6)
+}
+
+// JoinsQKV reports whether the step's attention has one linear layer for its three inputs.
+func JoinsQKV(c graph.Config) bool {
+	own := Of(c).JoinsQKV
+	return own != nil && own(c)
 }

@@ -58,7 +58,7 @@ func (k frameworkKernels) Norm(n Norm) *Tensor {
 }
 
 func (k frameworkKernels) Attention(a Attention) *Tensor {
-	if heads := a.Query.Size(1); k.row.RepeatsKV {
+	if heads := a.Query.Size(1); k.row.RepeatsKV && !framework.JoinsQKV(a.Query.s.Config()) {
 		a.Key, a.Value = a.Key.repeatHeads(heads), a.Value.repeatHeads(heads)
 	}
 	return k.Kernels.Attention(a)

@@ -5,9 +5,11 @@ import (
 	"slices"
 
 	"github.com/stepcast/stepcast/graph"
+	"github.com/stepcast/stepcast/internal/framework"
 )
 
-// lossChunks is into how many parts torchtune's CEWithChunkedOutputLoss cuts the sequence.
+// lossChunks is into how many parts torchtune's CEWithChunkedOutputLoss cuts the sequence, and
+// torchtitan's ChunkedLossWrapper the tokens.
 const lossChunks = 8
 
 // lossKernels run the loss that the options name, in place of the model's own.
@@ -92,20 +94,26 @@ func (l LanguageLoss) headWeight() (*Module, *Tensor) {
 	return nil, nil
 }
 
-// fusedWithHead is Liger's fused_linear_cross_entropy.py. Forward computes the gradients
-// of the hidden state and of the head, a chunk of tokens at a time.
+// fusedWithHead is Liger's fused_linear_cross_entropy.py, or the framework's own. Forward computes
+// the gradients of the hidden state and of the head, a chunk of tokens at a time.
 func (l LanguageLoss) fusedWithHead() *Tensor {
 	s := l.Hidden.s
 	s.needGPU("loss", 0)
 	head, weight := l.headWeight()
 	hidden, labels := shifted(l.Hidden, l.Labels, s.legacy())
+	both, own := linearCrossEntropy, framework.Of(s.Config()).ChunksHead && !s.fuses("loss")
+	if own {
+		both = headInChunks
+	}
 	return Call(head, hidden.rows(), func(x *Tensor) (loss *Tensor) {
 		n := s.record(x, weight)
 		var dx, dWeight *Tensor
-		s.NoGrad(func() { loss, dx, dWeight = linearCrossEntropy(x, weight, labels.View(-1)) })
+		s.NoGrad(func() { loss, dx, dWeight = both(x, weight, labels.View(-1)) })
 		savedDX, savedDWeight := n.save(dx), n.save(dWeight)
 		return n.define(loss, func(g *Tensor) grads {
-			g.Item() // to learn that it is 1
+			if !own {
+				g.Item() // to learn that it is 1
+			}
 			return grads{savedDX.get(), savedDWeight.get()}
 		})
 	}, labels)

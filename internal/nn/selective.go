@@ -31,6 +31,8 @@ func (o *op) selects() bool {
 		return *count%2 == 1
 	case "max", "c10d::reduce_scatter", "c10d::all_to_all":
 		return true
+	case "_scaled_dot_product_cudnn_attention": // on the list since December 2025
+		return o.s.Config().TorchAtLeast(2, 10)
 	default:
 		return strings.Contains(name, "attention") || strings.Contains(name, "_attn")
 	}

@@ -1,6 +1,9 @@
 package hf
 
-import "github.com/stepcast/stepcast/internal/nn"
+import (
+	"github.com/stepcast/stepcast/internal/framework"
+	"github.com/stepcast/stepcast/internal/nn"
+)
 
 // heads are attention's inputs, as [batch, heads, length, head size].
 type heads struct {
@@ -81,10 +84,28 @@ func (d *decoder) linears(m *nn.Module, queryFactor int) selfAttention {
 }
 
 func separateProjections(attention *nn.Module, d *decoder, _ int) projections {
+	if framework.JoinsQKV(attention.State().Config()) {
+		return joinedProjections(attention, d)
+	}
 	a := d.linears(attention, 1)
 	return projections{out: a.out, heads: func(x *nn.Tensor) (h heads) {
 		h.query, h.key, h.value = a.heads(x)
 		return h
+	}}
+}
+
+// joinedProjections is torchtitan's FusedQKVLinear, in which each group's queries lie beside its key and value.
+func joinedProjections(attention *nn.Module, d *decoder) projections {
+	group := d.heads / d.kvHeads
+	qkv := attention.SplitLinear("qkv_proj", d.width, (d.heads+2*d.kvHeads)*d.headSize, d.qkvBias, nn.Columns)
+	out := attention.SplitLinear(d.names.out, d.heads*d.headSize, d.width, d.outBias, nn.Rows)
+	return projections{out: out, heads: func(x *nn.Tensor) heads {
+		all := qkv.Forward(x)
+		parts := all.View(all.ShapeWith(-1, group+2, d.headSize)...).SplitSizes([]int{group, 1, 1}, -2)
+		own := func(part *nn.Tensor) *nn.Tensor {
+			return part.Contiguous().View(all.ShapeWith(-1, d.headSize)...).Transpose(1, 2)
+		}
+		return heads{query: own(parts[0]), key: own(parts[1]), value: own(parts[2])}
 	}}
 }
 
@@ -96,7 +117,10 @@ func normedHeads(norm nn.Layer, x *nn.Tensor, size int) *nn.Tensor {
 // normedProjections normalises each head of the queries and keys, right after its
 // projection. The norms' names are "q" and "k" with suffix.
 func normedProjections(suffix string) func(*nn.Module, *decoder, int) projections {
-	return func(attention *nn.Module, d *decoder, _ int) projections {
+	return func(attention *nn.Module, d *decoder, index int) projections {
+		if framework.JoinsQKV(attention.State().Config()) {
+			return lateNormedProjections(attention, d, index)
+		}
 		a := d.linears(attention, 1)
 		queryNorm, keyNorm := d.newNorm(attention, "q"+suffix, d.headSize), d.newNorm(attention, "k"+suffix, d.headSize)
 		return projections{out: a.out, heads: func(x *nn.Tensor) heads {
