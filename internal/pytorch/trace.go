@@ -24,6 +24,8 @@ type Request struct {
 	// own. An unset option has its usual default.
 	Config graph.Config `json:"config"`
 	Target graph.Target `json:"target"`
+	// Limit, unless it is 0, is the time after which a trace is given up.
+	Limit time.Duration `json:"-"`
 }
 
 // choices are a request's options as the worker takes them. It refuses one that it
@@ -64,32 +66,13 @@ func TraceWhole(ctx context.Context, python string, req Request) (*graph.Graph, 
 }
 
 // TraceAll is [Trace] for many requests, in one process, since importing PyTorch
-// takes seconds. A request that fails, or kills the process, spoils no other.
+// takes seconds. A request that fails, kills the process or passes its limit spoils no other.
 func TraceAll(ctx context.Context, python string, reqs []Request) []Result {
 	t := tracer{python: python}
+	defer t.close()
 	results := make([]Result, len(reqs))
 	for i, req := range reqs {
 		results[i].Graph, results[i].Err = t.trace(ctx, req)
-	}
-	t.close()
-	return results
-}
-
-// TraceWithin is [TraceAll] that gives up on a request after limit, and goes on with the next.
-func TraceWithin(ctx context.Context, python string, reqs []Request, limit time.Duration) (results []Result) {
-	for len(results) < len(reqs) {
-		alive, kill := context.WithCancel(ctx)
-		t := tracer{python: python}
-		for inTime := true; inTime && len(results) < len(reqs); {
-			timer := time.AfterFunc(limit, kill)
-			g, err := t.trace(alive, reqs[len(results)])
-			if inTime = timer.Stop(); !inTime && err != nil {
-				err = fmt.Errorf("the trace took over %v", limit)
-			}
-			results = append(results, Result{g, err})
-		}
-		t.close()
-		kill()
 	}
 	return results
 }
@@ -115,7 +98,7 @@ func (t *tracer) trace(ctx context.Context, req Request) (*graph.Graph, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, err := t.ask(ctx, struct {
+	data, err := t.ask(ctx, req.Limit, struct {
 		Request
 		choices
 	}{req, req.choices()})
@@ -125,7 +108,7 @@ func (t *tracer) trace(ctx context.Context, req Request) (*graph.Graph, error) {
 	return graph.Parse("the trace of "+req.Model, data)
 }
 
-func (t *tracer) ask(ctx context.Context, request any) (data json.RawMessage, err error) {
+func (t *tracer) ask(ctx context.Context, limit time.Duration, request any) (data json.RawMessage, err error) {
 	if t.python == Caller {
 		return askCaller(os.Stdout, os.Stdin, request)
 	}
@@ -134,8 +117,18 @@ func (t *tracer) ask(ctx context.Context, request any) (data json.RawMessage, er
 			return nil, err
 		}
 	}
-	if data, err = t.worker.call("trace.trace", request); errors.Is(err, errExited) {
+	within, cancel := ctx, context.CancelFunc(func() {})
+	if limit > 0 {
+		within, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("the trace took over %v; trace fewer layers or experts, or allow it longer", limit))
+	}
+	defer cancel()
+	err = t.worker.ask(within, "trace.trace", request, &data)
+	if within.Err() != nil || errors.Is(err, errExited) {
+		t.close()
 		t.worker = nil
+	}
+	if err != nil && within.Err() != nil {
+		err = context.Cause(within)
 	}
 	return data, err
 }

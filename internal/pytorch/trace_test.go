@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/dev/testenv"
@@ -111,6 +112,15 @@ func TestTraceAllKeepsFailuresApart(t *testing.T) {
 	if entries, _ := os.ReadDir(folder); len(entries) != 2 {
 		t.Errorf("the script's folder now holds %v", entries)
 	}
+}
+
+func TestATraceIsGivenUpAtItsLimit(t *testing.T) {
+	t.Parallel()
+	endless := script(t, "import time\ntime.sleep(3600)")
+	endless.Limit = 100 * time.Millisecond
+	results := pytorch.TraceAll(t.Context(), testenv.Python(t), []pytorch.Request{endless, script(t, "make = 1")})
+	wantError(t, results[0].Err, "took over 100ms")
+	wantError(t, results[1].Err, "has no function build")
 }
 
 func TestATraceSeesNoGPU(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 	"context"
 	_ "embed"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -31,13 +30,15 @@ import (
 var configsScript string
 
 // entry is one class of one model type.
-type entry struct{ Type, Class, Config, Error string }
+type entry struct{ Type, Class, Config string }
 
 // perProcess bounds the memory that one Python gathers.
 const perProcess = 40
 
-// classLimit is the time after which a class counts as failed.
-const classLimit = 45 * time.Second
+var (
+	limit   = flag.Duration("limit", 45*time.Second, "the time after which a class counts as failed")
+	verbose = flag.Bool("v", false, "also print each class that predicts, with its warnings")
+)
 
 func main() {
 	python := flag.String("python", cmp.Or(os.Getenv("STEPCAST_PYTHON"), "python3"), "a `PYTHON` with PyTorch and transformers")
@@ -109,19 +110,24 @@ func try(python, folder string, entries []entry) []error {
 			requests, asked = append(requests, r), append(asked, i)
 		}
 	}
-	for i, result := range pytorch.TraceWithin(context.Background(), python, requests, classLimit) {
+	for i, result := range pytorch.TraceAll(context.Background(), python, requests) {
 		if errs[asked[i]] = result.Err; result.Err == nil {
-			_, errs[asked[i]] = stepcast.PredictGraph(result.Graph, stepcast.Options{})
+			errs[asked[i]] = predict(entries[asked[i]], result.Graph)
 		}
 	}
 	return errs
 }
 
+func predict(e entry, g *graph.Graph) error {
+	p, err := stepcast.PredictGraph(g, stepcast.Options{})
+	if err == nil && *verbose {
+		fmt.Printf("%s\t%s\tpredicts %.1f ms %q\n", e.Type, e.Class, p.StepMS, p.Warnings)
+	}
+	return err
+}
+
 // request is what stepcast trace would ask of Python.
 func request(folder string, e entry) (r pytorch.Request, err error) {
-	if e.Error != "" {
-		return r, errors.New(e.Error)
-	}
 	spec, err := gpu.Lookup(stepcast.DefaultGPU)
 	if err != nil {
 		return r, err
@@ -135,5 +141,6 @@ func request(folder string, e entry) (r pytorch.Request, err error) {
 		return r, err
 	}
 	r, _, err = m.Request(graph.Config{Batch: 2, Seq: 32, Precision: "bf16", Optimizer: "sgd"}, spec.Target(), false)
+	r.Limit = *limit
 	return r, err
 }

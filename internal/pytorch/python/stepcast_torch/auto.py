@@ -7,7 +7,7 @@ import inspect
 import json
 from typing import Any
 
-from . import denoisers
+from . import denoisers, pictures, sound
 from .errors import StepError
 from .header import applied
 from .networks import ALL_LAYERS, with_floats
@@ -87,27 +87,38 @@ def _diffusers(network: dict[str, Any], _options: Options) -> tuple[str, dict[st
 def _transformers(network: dict[str, Any], options: Options) -> tuple[str, dict[str, int]]:
     values = network["config"]
     cls = network["class"] = _own_class(network) if network.get("code") else _class_of(values)
-    if cls.config_class.model_type == (values.get("text_config") or {}).get("model_type") != values.get("model_type"):
-        values = network["config"] = values["text_config"]  # the class is the language model alone
+    parts = [v for v in values.values() if isinstance(v, dict) and v.get("model_type") == cls.config_class.model_type]
+    if parts and cls.config_class.model_type != values.get("model_type"):
+        values = network["config"] = parts[0]  # the class is one part alone, such as the language model
     config = cls.config_class.from_dict(copy.deepcopy(values))
-    arguments = inspect.signature(cls.forward).parameters
     kind = _kind_of(cls, config)
-    sizes = {}
-    if cls.main_input_name == "pixel_values" or kind in ("clip", "image-classification"):
-        side = getattr(getattr(config, "vision_config", None) or config, "image_size", None)
-        sizes["image"] = (side[-1] if isinstance(side, list | tuple) else side) or options.image
-    elif "image" in options.given and "pixel_values" in arguments:
-        sizes["image"] = options.image
-    elif "pixel_values" in arguments:
-        note("images are left out: the step is on text alone; --image adds one to each sample")
-    if kind == "clip" or (cls.main_input_name != "pixel_values" and kind != "image-classification"):
-        positions = getattr(getattr(config, "text_config", None) or config, "max_position_embeddings", None)
-        sizes["seq"] = min(options.seq, positions) if isinstance(positions, int) and positions > 0 else options.seq
+    sizes = _sizes(cls, config, kind, options)
     if kind == "features" and options.train:
         note(f"stepcast knows no loss for {cls.__name__}, so it takes the mean of its first output")
     if values.get("quantization_config") and options.quantize == "none":
         note("quantization_config is left out: the weights are counted unquantised")
     return kind, sizes
+
+
+def _sizes(cls: Any, config: Any, kind: str, options: Options) -> dict[str, int]:
+    """Return the model's own seq and image, or the one of them that it takes."""
+    arguments = inspect.signature(cls.forward).parameters
+    sizes = {}
+    sees = cls.main_input_name == "pixel_values" or kind in ("clip", "image-classification")
+    if sees:
+        sizes["image"] = pictures.usual_side(getattr(config, "vision_config", None) or config) or options.image
+    elif "image" in options.given and "pixel_values" in arguments:
+        sizes["image"] = options.image
+    elif "pixel_values" in arguments:
+        note("images are left out: the step is on text alone; --image adds one to each sample")
+    if "input_features" in arguments and cls.main_input_name == "input_ids" and not sound.hears_each_token(config):
+        note("sound is left out: the step is on text alone")
+    if not sees or kind in ("clip", "causal-lm", "seq2seq"):
+        positions = getattr(getattr(config, "text_config", None) or config, "max_position_embeddings", None)
+        sizes["seq"] = options.seq
+        if isinstance(positions, int) and positions > 0:  # a model that reads pixels as tokens takes a whole image
+            sizes["seq"] = positions if "ForImageClassification" in cls.__name__ else min(options.seq, positions)
+    return sizes
 
 
 def _kind_of(cls: Any, config: Any) -> str:
@@ -116,8 +127,10 @@ def _kind_of(cls: Any, config: Any) -> str:
         return "clip"
     if "labels" not in arguments:
         return "features"
-    for ending, kind in _KINDS.items():
-        if cls.__name__.endswith(ending):
+    if "ForImageClassification" in cls.__name__ and "input_ids" in arguments:  # pixels as tokens, or after a prompt
+        return "features" if "pixel_values" in arguments else "sequence-classification"
+    for task, kind in _KINDS.items():
+        if cls.__name__.endswith(task) or f"For{task}" in cls.__name__:
             return kind
     if "decoder_input_ids" in arguments:
         return "seq2seq"

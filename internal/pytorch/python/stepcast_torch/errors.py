@@ -11,6 +11,10 @@ class StepError(Exception):
     """A failure whose message already says what to do."""
 
 
+class DataError(StepError):
+    """Code has read a value that a trace doesn't have."""
+
+
 def within(path: str, *packages: str) -> bool:
     """Report whether a source file belongs to one of the top-level packages."""
     specs = [getattr(sys.modules.get(package), "__spec__", None) for package in packages]

@@ -44,6 +44,9 @@ def fake_tensors(recorder: Recorder) -> Iterator[None]:
         with no_dispatch():
             return getattr(values.real(tensor), method)(**kwargs)
 
+    def formatted(tensor: Tensor, spec: str) -> str:
+        return format(tensor.item(), spec) if tensor.dim() == 0 else object.__format__(tensor, spec)
+
     def swap(parameter: Tensor, converted: Tensor) -> None:
         parameter.data = converted.data
 
@@ -52,6 +55,7 @@ def fake_tensors(recorder: Recorder) -> Iterator[None]:
         patch = stack.enter_context
         for method in ("tolist", "numpy"):
             patch(mock.patch.object(FakeTensor, method, functools.partialmethod(export, method)))
+        patch(mock.patch.object(FakeTensor, "__format__", formatted))
         # Module.to swaps fake parameters, which fails because the mode refers to them.
         patch(mock.patch.object(torch.utils, "swap_tensors", swap))
         # It draws again until all values lie within its bounds.

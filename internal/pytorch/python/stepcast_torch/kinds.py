@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
-from . import denoisers, language, media
+from . import denoisers, language, pictures, sound
 from .errors import StepError
+from .notes import note
 from .options import Options
 
 _CLIP_TOKENS = 77  # the context of CLIP's text encoder
@@ -51,12 +52,16 @@ def _token_ids(model: Any, o: Options, length: int = 0) -> Tensor:
 
 def _text_inputs(model: Any, o: Options) -> dict[str, Any]:
     """Return token ids, with the images that the options ask for; or sound, if that is what the model takes."""
-    inputs: dict[str, Any] = media.audio(model, o) or {"input_ids": _token_ids(model, o)} | language.masks(o)
-    if "image" in o.given and getattr(model.config, "vision_config", None):
-        inputs |= media.pictured(model, o)
+    arguments = inspect.signature(model.forward).parameters
+    inputs = sound.audio(model, o)
+    if (not inputs or sound.hears_each_token(model.config)) and "input_ids" in arguments:
+        inputs |= {"input_ids": _token_ids(model, o)} | language.masks(o)
+    if model.main_input_name == "pixel_values" or ("image" in o.given and "pixel_values" in arguments):
+        inputs |= pictures.with_text(model, o)
+    if "lang_ids" in arguments:  # one language for the whole batch
+        inputs["lang_ids"] = torch.zeros(o.batch, dtype=torch.int64, device=o.device)
     config = getattr(model.config, "text_config", model.config)
-    named = "use_cache" in inspect.signature(model.forward).parameters
-    if named or (config is not model.config and hasattr(config, "use_cache")):
+    if "use_cache" in arguments or (config is not model.config and hasattr(config, "use_cache")):
         inputs["use_cache"] = o.kv_cache
     return inputs
 
@@ -72,6 +77,17 @@ def _own_loss(model: Any, o: Options, inputs: dict[str, Any], labels: Callable[[
 
 def _language_model(model: Any, o: Options) -> Work:
     return _own_loss(model, o, _text_inputs(model, o), lambda: {"labels": _token_ids(model, o)})
+
+
+def _masked_language_model(model: Any, o: Options) -> Work:
+    if model.main_input_name == "input_ids":
+        return _language_model(model, o)
+    inputs = _text_inputs(model, o)
+    with torch.no_grad(), o.autocast():  # a model for any kind of input may answer at a length of its own
+        length = model(**inputs).logits.shape[1]
+    if length != o.seq:
+        note(f"the model predicts {length} tokens for each sample, whatever seq is")
+    return _own_loss(model, o, inputs, lambda: {"labels": _token_ids(model, o, length)})
 
 
 def _causal_language_model(model: Any, o: Options) -> Work:
@@ -106,7 +122,7 @@ def _seq2seq(model: Any, o: Options) -> Work:
 
 
 def _ctc(model: Any, o: Options) -> Work:
-    length = max(o.seq // media.FRAMES_PER_LABEL, 1)
+    length = max(o.seq // sound.FRAMES_PER_LABEL, 1)
     return _own_loss(model, o, _text_inputs(model, o), lambda: {"labels": _token_ids(model, o, length)})
 
 
@@ -132,13 +148,6 @@ def _classes(model: Any, o: Options) -> Tensor:
     return _normal(o) if count == 1 else _integers(o, count)  # one label means regression
 
 
-def _pixel_inputs(config: Any, o: Options) -> dict[str, Any]:
-    channels = getattr(config, "num_channels", 3)
-    if frames := getattr(config, "num_frames", None):
-        return {"pixel_values": _normal(o, frames, channels, o.image, o.image)}
-    return {"pixel_values": _images(o, channels, o.image)}
-
-
 def any_loss(output: Any) -> Tensor:
     """Return the output's loss, or else the mean of its first tensor with a gradient."""
     loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
@@ -156,7 +165,7 @@ def _hidden(output: Any) -> Tensor:
 
 def _features(model: Any, o: Options) -> Work:
     text = model.main_input_name != "pixel_values"
-    inputs = _text_inputs(model, o) if text else _pixel_inputs(model.config, o)
+    inputs = _text_inputs(model, o) if text else pictures.alone(model, o)
     if "decoder_input_ids" in inspect.signature(model.forward).parameters:
         inputs["decoder_input_ids"] = _token_ids(model, o)
 
@@ -170,8 +179,7 @@ def _features(model: Any, o: Options) -> Work:
 
 def _image_classification(model: Any, o: Options) -> Work:
     if hasattr(model, "main_input_name"):
-        config = getattr(model.config, "vision_config", model.config)
-        return _own_loss(model, o, _pixel_inputs(config, o), lambda: {"labels": _classes(model, o)})
+        return _own_loss(model, o, pictures.alone(model, o), lambda: {"labels": _classes(model, o)})
     first = next(m for m in model.modules() if isinstance(m, torch.nn.Conv2d))
     images = _images(o, first.in_channels, o.image)
     if not o.train:
@@ -183,8 +191,8 @@ def _image_classification(model: Any, o: Options) -> Work:
 
 def _clip(model: Any, o: Options) -> Work:
     ids = _token_ids(model, o)
-    inputs = {"input_ids": ids} | _pixel_inputs(model.config.vision_config, o)
-    if model.config.model_type != "siglip":  # whose processor makes no mask
+    inputs = {"input_ids": ids} | pictures.alone(model, o)
+    if not hasattr(model, "logit_bias"):  # with a sigmoid loss, text is padded to one length and has no mask
         inputs["attention_mask"] = torch.ones_like(ids)
     return Work(lambda: model(**inputs, return_loss=True).loss if o.train else model(**inputs), o.batch * o.seq)
 
@@ -258,7 +266,7 @@ def _denoiser(model: Any, o: Options) -> Work:
 
 KINDS: dict[str, Callable[[Any, Options], Work]] = {
     "causal-lm": _causal_language_model,
-    "masked-lm": _language_model,
+    "masked-lm": _masked_language_model,
     "pretraining": _pretraining,
     "seq2seq": _seq2seq,
     "sequence-classification": _sequence_classification,

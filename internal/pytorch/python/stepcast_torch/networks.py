@@ -115,6 +115,9 @@ def _build(spec: dict[str, Any], options: Options) -> nn.Module:
         raise StepError(f"library {library!r} is unknown; use one of {', '.join(_LIBRARIES)}")
     with torch.device(options.device):
         network = _LIBRARIES[library](spec["class"], copy.deepcopy(spec.get("config") or {}), options)
+    if spec.get("cast"):
+        note(f"the model fails as its library loads it, with weights in fp32; the step is after .to({options.dtype})")
+        nn.Module.to(network, options.dtype)
     if options.channels_last:
         to_channels_last(network)
     return network.to(options.device)
@@ -135,7 +138,7 @@ def _transformers(name: Any, values: dict[str, Any], options: Options) -> nn.Mod
         values.pop(key, None)
     untied = values.get("tie_word_embeddings") is False
     config = cls.config_class.from_dict(with_floats(values))
-    _complete(config)
+    _complete(config, options)
     # As from_pretrained does it, so that rotary frequencies stay in fp32.
     settings: dict[str, Any] = {"torch_dtype" if version.startswith("4.") else "dtype": options.dtype}
     if options.attention != "auto":
@@ -158,7 +161,7 @@ def with_floats(value: Any) -> Any:
     return [with_floats(item) for item in value] if isinstance(value, list) else value
 
 
-def _complete(config: Any) -> None:
+def _complete(config: Any, options: Options) -> None:
     """Supply the special tokens that training needs, since any token costs the same, and let every layer run."""
     if getattr(config, "is_encoder_decoder", False):
         for key in ("decoder_start_token_id", "pad_token_id"):
@@ -168,8 +171,10 @@ def _complete(config: Any) -> None:
         if key.endswith("layerdrop") and value:
             note(f"{key} is left out: every layer runs, where training skips {value:.0%} of them on average")
             setattr(config, key, 0.0)
+        elif key == "use_cache":  # not every model names it among its arguments
+            config.use_cache = options.kv_cache
         elif hasattr(value, "model_type"):
-            _complete(value)
+            _complete(value, options)
 
 
 def _widen(network: nn.Module, names: Collection[str]) -> None:

@@ -97,3 +97,7 @@ class Options:
         """Return the context for the forward pass and the loss."""
         dtype = self.autocast_dtype
         return torch.autocast(torch.device(self.device).type, dtype) if dtype else nullcontext()
+
+    def normal(self, *shape: int) -> torch.Tensor:
+        """Return a random input in the weights' type."""
+        return torch.randn(shape, dtype=self.dtype, device=self.device)

@@ -45,7 +45,7 @@ class Recorder(TorchDispatchMode):
         tensors = [] if fresh else list(syntax.tensors_in([*args, *kwargs.values()]))
         inputs = [self.ledger.of(t) for t in tensors]
         takes: list[Value | None] = [None] if fresh else [self.ledger.value(t) for t in tensors if self.recording]
-        from_host = all(s.host for s in inputs) if inputs else self.scalars_on_host
+        from_host = all(s.host for s in inputs) if inputs else self.scalars_on_host or _on_numbers(op)
         arguments = syntax.arguments_text(args, kwargs, self._text) if self.recording and not fresh else ""
 
         result, read = self._run(op, args, kwargs)
@@ -89,3 +89,9 @@ class Recorder(TorchDispatchMode):
 
     def _text(self, tensor: Tensor) -> str:
         return syntax.tensor_text(tensor, self.ledger.of(tensor).host)
+
+
+def _on_numbers(op: Any) -> bool:
+    """Report whether an operator that was given no tensor takes one, and so computes on Python's numbers."""
+    arguments = op._schema.arguments
+    return op is not aten.lift_fresh.default and bool(arguments) and isinstance(arguments[0].type, torch.TensorType)

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from . import auto, cuda, flash, header, inplace, notes, script
+from . import auto, cuda, diagnosis, flash, header, inplace, notes, script
 from .errors import StepError
 from .export import Exporter, weights
 from .fake import fake_tensors
@@ -22,6 +22,21 @@ def trace(request: dict[str, Any], *, fake: bool = True, build: Callable[..., An
 
     With fake off, the step really runs, on the CPU. build stands in for the function of the request's script.
     """
+    recipe = request.get("recipe", {})
+    if recipe.get("step") != "auto":
+        return _trace(request, fake, build)
+    network = recipe["networks"][0]
+    try:
+        with diagnosis.explaining(network["library"], Options.read(request)):
+            return _trace(request, fake, build)
+    except diagnosis.HalfError as error:  # a model may have made some weights in fp32, whatever it was asked
+        try:
+            return _trace(request | {"recipe": recipe | {"networks": [network | {"cast": True}]}}, fake, build)
+        except Exception:
+            raise error from None
+
+
+def _trace(request: dict[str, Any], fake: bool, build: Callable[..., Any] | None) -> dict[str, Any]:
     options = Options.read(request)
     target = request["target"]
     on_cuda = target["device"] == "cuda"

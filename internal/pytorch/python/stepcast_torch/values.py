@@ -16,7 +16,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._pytree import tree_map_only
 
-from .errors import StepError, culprit, within
+from .errors import DataError, StepError, culprit, within
 from .storages import Ledger, Storage
 from .syntax import operator_name, tensors_in
 
@@ -31,6 +31,7 @@ _FILLS = {
     torch.ops.aten.zeros_like.default: 0,
     torch.ops.aten.new_zeros.default: 0,
 }
+_COUNTS = (torch.ops.aten.sum.dim_IntList, torch.ops.aten.all.dim)
 # The operators that choose indices, and which of their arguments is the dimension.
 _CHOICES = {torch.ops.aten.topk.default: 2, torch.ops.aten.argmax.default: 1, torch.ops.aten.max.dim: 1}
 
@@ -44,12 +45,12 @@ class Unknown(float):
         return self
 
     def _refuse(self, *_: object) -> NoReturn:
-        raise StepError(_DEPENDS)
+        raise DataError(_DEPENDS)
 
     def _order(self, _: object) -> bool:
         """Let Adafactor take the larger of two step sizes, which changes no operator."""
         if not sys._getframe(1).f_globals["__name__"].startswith("torch.optim."):
-            raise StepError(_DEPENDS)
+            raise DataError(_DEPENDS)
         return False
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _same
@@ -65,6 +66,7 @@ class Values:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.guessing = False  # set while a read may return a stand-in
+        self._matches: Storage | None = None  # the last test of data for equality with a number
 
     def follow(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
         """Repeat an operator on real values, or forget what it overwrote."""
@@ -72,6 +74,8 @@ class Values:
             if _small(result):
                 self._keep(result, args[0], sampled=False)
             return
+        if op is torch.ops.aten.embedding.default:
+            self._check_rows(*args[:2])
         written = _written(op, args, kwargs)
         inputs = list(tensors_in([*args, *kwargs.values()]))
         storages = [self._ledger.of(t) for t in inputs]
@@ -91,9 +95,22 @@ class Values:
             for fake, value in zip(outputs, tensors_in([real]), strict=False):
                 self._keep(fake, value, sampled)
 
+    def _check_rows(self, table: Tensor, indices: Tensor) -> None:
+        """Refuse positions past the end of their table, as a real run does."""
+        if self._known(indices) and indices.numel() and not self._ledger.of(indices).sampled:
+            with no_dispatch():
+                row = int(self.real(indices).max())
+            if row >= table.shape[0]:
+                raise StepError(f"an embedding of {table.shape[0]} rows is asked for row {row}; is seq too long?")
+
     def _guess(self, op: Any, args: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-        """Give transformers the usual answer where it looks at data: values are finite, and routing is balanced."""
-        if op in _USUALLY:
+        """Give transformers the usual answer where it looks at data: it is finite, not blank, and routed evenly."""
+        if op is torch.ops.aten.eq.Scalar and args[0].is_floating_point():
+            self._matches = self._ledger.of(outputs[0])
+        elif op in _COUNTS and self._ledger.of(args[0]) is self._matches and _small(outputs[0]):
+            with no_dispatch():
+                self._keep(outputs[0], torch.zeros(outputs[0].shape), sampled=True)
+        elif op in _USUALLY:
             with no_dispatch():
                 self._keep(outputs[0], torch.tensor(_USUALLY[op]), sampled=True)
         elif op in _FILLS and _small(outputs[0]):
@@ -125,7 +142,7 @@ class Values:
         """Fail unless the tensors' values are known and the caller may rely on them."""
         storages = [self._ledger.of(t) for t in tensors]
         if not all(map(self._known, tensors)) or (any(map(_depends_on_data, storages)) and not _library_asks()):
-            raise StepError(_DEPENDS)
+            raise DataError(_DEPENDS)
 
     def hides(self, tensor: Tensor) -> bool:
         """Report whether this is a floating-point tensor whose values the step computes from data."""
