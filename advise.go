@@ -72,6 +72,9 @@ func (s subject) advise(config graph.Config) (remedies []Remedy, warning string,
 		return nil, "", err
 	}
 	found, warning, err := s.Advise(config)
+	if s.model.Traced() {
+		warning = "the search for changes that make the step fit tried only those that need no new trace; try --ac full or a smaller --batch, or stepcast plan"
+	}
 	if found != nil {
 		remedies = []Remedy{}
 	}

@@ -93,14 +93,15 @@ func PlanMarket(model string, config graph.Config, goal Goal, market Market, opt
 	if err != nil {
 		return nil, err
 	}
-	if opened.Finished() {
-		return nil, fmt.Errorf("%s: a plan changes the batch, but %w; give the model itself", model, ErrFixedOption)
+	opened, done, err := opened.Planning(f.ctx)
+	if err != nil {
+		return nil, err
 	}
 	for i := range m.Offers {
 		m.Offers[i].Model = opened
 	}
 	found, err := m.Plan(config, search.Goal(goal))
-	if err = cmp.Or(f.ctx.Err(), err); err != nil { // a search takes an error to rule out one step
+	if err = cmp.Or(f.ctx.Err(), done(), err); err != nil { // a search takes an error to rule out one step
 		return nil, err
 	}
 	return f.plan(found, q), nil

@@ -98,7 +98,7 @@ func (m *Model) recipe(config graph.Config) (graph.Config, []byte, error) {
 		return graph.Config{}, nil, errChoice
 	}
 	if m.spec.Step == "" {
-		return graph.Config{}, nil, fmt.Errorf("%s: no library that stepcast can call builds this model in PyTorch", m.name)
+		return graph.Config{}, nil, fmt.Errorf("%s: %w", m.name, recipe.ErrNone)
 	}
 	text, err := json.Marshal(map[string]any{
 		"step": m.spec.Step, "networks": m.spec.Networks, "weight_decay": m.spec.WeightDecay,

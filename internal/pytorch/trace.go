@@ -53,8 +53,13 @@ func Trace(ctx context.Context, python string, req Request) (*graph.Graph, error
 // TraceWhole is [Trace] that gives a step under autocast its [graph.Graph.HalfWeights],
 // unless the user's code chooses its own precision or fails with 16-bit weights.
 func TraceWhole(ctx context.Context, python string, req Request) (*graph.Graph, error) {
-	t := tracer{python: python}
-	defer t.close()
+	t := Tracer{Python: python}
+	defer t.Close()
+	return t.Whole(ctx, req)
+}
+
+// Whole is [TraceWhole] in t's process.
+func (t *Tracer) Whole(ctx context.Context, req Request) (*graph.Graph, error) {
 	g, err := t.trace(ctx, req)
 	if half, wanted := precision.Twin(req.Config); err == nil && wanted {
 		req.Config = half
@@ -68,8 +73,8 @@ func TraceWhole(ctx context.Context, python string, req Request) (*graph.Graph, 
 // TraceAll is [Trace] for many requests, in one process, since importing PyTorch
 // takes seconds. A request that fails, kills the process or passes its limit spoils no other.
 func TraceAll(ctx context.Context, python string, reqs []Request) []Result {
-	t := tracer{python: python}
-	defer t.close()
+	t := Tracer{Python: python}
+	defer t.Close()
 	results := make([]Result, len(reqs))
 	for i, req := range reqs {
 		results[i].Graph, results[i].Err = t.trace(ctx, req)
@@ -81,19 +86,21 @@ func TraceAll(ctx context.Context, python string, reqs []Request) []Result {
 // keeps a trace from taking memory on a GPU that is in use.
 const noGPUs = "CUDA_VISIBLE_DEVICES=-1"
 
-// tracer starts its worker when it is first needed, and again after it dies.
-type tracer struct {
-	python string
+// Tracer starts Python when it is first needed, and again after it dies. It traces one step at a time.
+type Tracer struct {
+	Python string
 	worker *worker
 }
 
-func (t *tracer) close() {
+// Close ends the process.
+func (t *Tracer) Close() {
 	if t.worker != nil {
 		t.worker.close()
+		t.worker = nil
 	}
 }
 
-func (t *tracer) trace(ctx context.Context, req Request) (*graph.Graph, error) {
+func (t *Tracer) trace(ctx context.Context, req Request) (*graph.Graph, error) {
 	req, err := req.checked()
 	if err != nil {
 		return nil, err
@@ -108,12 +115,12 @@ func (t *tracer) trace(ctx context.Context, req Request) (*graph.Graph, error) {
 	return graph.Parse("the trace of "+req.Model, data)
 }
 
-func (t *tracer) ask(ctx context.Context, limit time.Duration, request any) (data json.RawMessage, err error) {
-	if t.python == Caller {
+func (t *Tracer) ask(ctx context.Context, limit time.Duration, request any) (data json.RawMessage, err error) {
+	if t.Python == Caller {
 		return askCaller(os.Stdout, os.Stdin, request)
 	}
 	if t.worker == nil {
-		if t.worker, err = start(ctx, t.python, noGPUs); err != nil {
+		if t.worker, err = start(ctx, t.Python, noGPUs); err != nil {
 			return nil, err
 		}
 	}
@@ -124,8 +131,7 @@ func (t *tracer) ask(ctx context.Context, limit time.Duration, request any) (dat
 	defer cancel()
 	err = t.worker.ask(within, "trace.trace", request, &data)
 	if within.Err() != nil || errors.Is(err, errExited) {
-		t.close()
-		t.worker = nil
+		t.Close()
 	}
 	if err != nil && within.Err() != nil {
 		err = context.Cause(within)

@@ -45,6 +45,8 @@ func (s Subject) Plan(config graph.Config, goal Goal) (*Plan, error) {
 		p.kinds = p.kinds[:1]
 	case config.AC != "":
 		p.kinds = []string{config.AC}
+	case s.Model.Finished(): // choosing checkpoints would take a trace for each guess
+		p.kinds = p.kinds[:2]
 	}
 	if p.bounds == nil {
 		p.bounds = &knownBounds{}

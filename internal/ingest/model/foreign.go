@@ -2,7 +2,6 @@ package model
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,7 +27,8 @@ type foreign struct {
 	origin
 
 	name string
-	why  error // the zoo's reason
+	why  error       // the zoo's reason
+	plan *planTraces // set while a plan is made
 }
 
 // origin is where a config was found, beside which there may be code.
@@ -41,10 +41,12 @@ type origin struct {
 // fromConfig returns the model of a config.json, which is foreign if the file is sound and the zoo can't build it.
 func fromConfig(name string, data []byte, from origin) (*Model, error) {
 	architecture, err := zoo.FromConfig(name, data)
-	if err == nil {
-		return Of(architecture), nil
-	}
 	f := foreign{Library: "transformers", Config: string(bytes.TrimPrefix(data, []byte("\uFEFF"))), origin: from, name: name, why: err}
+	if err == nil {
+		m := Of(architecture)
+		m.original = &f
+		return m, nil
+	}
 	if errors.Is(err, errors.ErrUnsupported) {
 		return f.model(), nil
 	}
@@ -113,7 +115,7 @@ func (f foreign) trace(c graph.Config, target graph.Target) (*graph.Graph, error
 	g, path := cachedTrace(python, request)
 	source := "from the cache"
 	if g == nil {
-		if g, err = pytorch.TraceWhole(context.Background(), python, request); err != nil {
+		if g, err = f.plan.trace(python, request); err != nil {
 			return nil, fmt.Errorf("%s: only the tracer builds this model, and it failed: %w", f.name, err)
 		}
 		if source = "now cached"; keepTrace(g, path) != nil {
@@ -140,13 +142,18 @@ func (m *Model) Settled(c graph.Config, target graph.Target) (*Model, error) {
 // trusted, Python may run the code in the model's own repository.
 func (m *Model) Request(c graph.Config, target graph.Target, trusted bool) (request pytorch.Request, warnings []string, err error) {
 	c = c.Over(m.defaults)
-	if m.foreign != nil {
-		f := *m.foreign
+	ofLibrary := func(f foreign) (pytorch.Request, []string, error) {
 		if trusted {
 			f.Code = f.home
 		}
-		request, err = f.request(c, target)
+		request, err := f.request(c, target)
 		return request, slices.Clone(m.notes), err
+	}
+	if m.foreign != nil {
+		return ofLibrary(*m.foreign)
+	}
+	if trusted && m.original != nil && strings.Contains(m.original.Config, `"auto_map"`) {
+		return ofLibrary(*m.original)
 	}
 	if m.Zoo == nil {
 		return request, nil, fmt.Errorf("%s: %w", m.path, errFinished)
@@ -157,6 +164,9 @@ func (m *Model) Request(c graph.Config, target graph.Target, trusted bool) (requ
 	}
 	request = pytorch.Request{Model: twin.Model, Target: target}
 	request.Config, request.Recipe, err = recipe.Of(m.Zoo, c)
+	if errors.Is(err, recipe.ErrNone) && m.original != nil {
+		return ofLibrary(*m.original)
+	}
 	request.Config.Torch = c.Torch // unless the user named one, the installed release is no surprise
 	return request, slices.Concat(m.notes, twin.Warnings), err
 }

@@ -5,9 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"time"
 
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/pytorch"
@@ -30,6 +33,7 @@ func cachedTrace(python string, request pytorch.Request) (*graph.Graph, string) 
 	if err != nil { // a damaged file is traced again
 		return nil, path
 	}
+	_ = os.Chtimes(path, time.Time{}, time.Now()) // at worst it is pruned early
 	return g, path
 }
 
@@ -59,5 +63,31 @@ func keepTrace(g *graph.Graph, path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
+	defer prune(filepath.Dir(path), maxCacheBytes, time.Now().Add(-maxCacheAge))
 	return g.Save(path, true)
+}
+
+// Limits on the cache. Each upgrade of this program or of a Python package leaves all its traces unused.
+const (
+	maxCacheBytes = 256 << 20
+	maxCacheAge   = 30 * 24 * time.Hour
+)
+
+// prune removes the traces that were last used before oldest, and the least recent ones
+// beyond limitBytes. The latest stays. A file that can't be removed is tried again next time.
+func prune(folder string, limitBytes int64, oldest time.Time) {
+	entries, _ := os.ReadDir(folder)
+	var traces []fs.FileInfo
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && filepath.Ext(entry.Name()) == ".graph" {
+			traces = append(traces, info)
+		}
+	}
+	slices.SortFunc(traces, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	var bytes int64
+	for i, info := range traces {
+		if bytes += info.Size(); i > 0 && (bytes > limitBytes || info.ModTime().Before(oldest)) {
+			_ = os.Remove(filepath.Join(folder, info.Name()))
+		}
+	}
 }

@@ -2,6 +2,7 @@ package hf
 
 import (
 	"math"
+	"slices"
 
 	"github.com/stepcast/stepcast/internal/nn"
 )
@@ -49,6 +50,9 @@ func mpt(c config) []class {
 		if attention.Flag(key, false) {
 			c.Warn("attn_config's %s is left out: attention is costed as plain and causal", key)
 		}
+	}
+	if slices.Contains(c.Names("architectures", "class names"), "MptForCausalLM") {
+		c.Warn("the step is that of llm-foundry's MPT; `stepcast trace` gives that of transformers' MptForCausalLM, whose attention is eager")
 	}
 	base := textModel(g.positions, "MPTBlock")
 	base.Unused = append(base.Unused, "kv_cache", "transformers")
