@@ -29,6 +29,7 @@ type Model struct {
 	graph    *graph.Graph
 	path     string // of the graph's file
 	foreign  *foreign
+	original *foreign // the config of a zoo model, for when its library must read it
 	replicas *cache.Recent[replicaKey, *graph.Graph]
 
 	defaults graph.Config // an adapter's settings
@@ -56,7 +57,7 @@ func (m *Model) Forget() {
 }
 
 // Finished reports whether m is one graph, which takes only the passes' options. So is a
-// traced model to a search, since each other change would start Python.
+// traced model to any search but a plan, since each other change takes a trace.
 func (m *Model) Finished() bool { return m.Zoo == nil }
 
 // Resolve returns the options with their defaults, less what doesn't apply.

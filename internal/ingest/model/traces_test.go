@@ -58,7 +58,7 @@ func TestAPlanTracesALimitedNumberOfSteps(t *testing.T) {
 			t.Fatal(err)
 		}
 		for batch := 1; batch <= steps; batch++ {
-			_, err := planned.Graph(graph.Config{Batch: batch}, hopper)
+			_, _, err := planned.Graph(graph.Config{Batch: batch}, hopper)
 			if started := err != nil && strings.Contains(err.Error(), "can't run Python"); started != (batch <= 2) {
 				t.Errorf("step %d: %v", batch, err)
 			}
