@@ -81,3 +81,14 @@ func TestSelectiveCheckpointsLieBetweenNoneAndFull(t *testing.T) {
 		}
 	}
 }
+
+func TestOlderReleasesSaveFP8WeightsOutsideCheckpoints(t *testing.T) {
+	const options = "fp8=tensorwise batch=4 seq=2048 optimizer=none compile_scope=blocks "
+	const layerWeights = 2*2048*2048 + 2*2048*512 + 3*2048*8192
+	for ac, layers := range map[string]int64{"none": 3, "every-2": 2, "full": 0} {
+		more := totalsOf(compiled(t, llama, options+"torch=2.7 ac="+ac)).peak - totalsOf(compiled(t, llama, options+"torch=2.8 ac="+ac)).peak
+		if off := more - layers*layerWeights; max(off, -off) > layerWeights/100 {
+			t.Errorf("ac=%s: PyTorch 2.7 holds %d more bytes, want %d", ac, more, layers*layerWeights)
+		}
+	}
+}

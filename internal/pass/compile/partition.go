@@ -22,6 +22,7 @@ type partitioner struct {
 type fact struct {
 	banned       bool // from being recomputed
 	materialised bool // it is written to memory whether or not it is saved
+	costly       bool // if it is a weight, saving it is not free
 	// unfusible is the first node after it that ends a chain of fusible users in forward.
 	unfusible id
 	vertex    int32 // its first of two in the network, or 0
@@ -40,6 +41,9 @@ func (c *compiler) partition() {
 	p := &partitioner{compiler: c, facts: make([]fact, len(c.nodes))}
 	p.findFloaters()
 	p.findBans()
+	if !c.g.Config.TorchAtLeast(2, 8) {
+		p.priceWeights()
+	}
 	p.net = newNetwork(len(c.order) / 2)
 	for _, user := range c.order {
 		if n := &c.nodes[user]; c.inCompiledBackward(n) && !n.floats {
@@ -123,6 +127,26 @@ func (p *partitioner) findBans() {
 	}
 }
 
+// priceWeights has a weight cost its bytes, as before treat_parameters_as_free_to_save. Saving its
+// FP8 copy is then cheaper. Under a checkpoint that copy is marked to be recomputed.
+func (p *partitioner) priceWeights() {
+	checkpointed := map[int]bool{} // by region
+	for op, segment := range p.segmentOf {
+		if p.g.Ops[op].Recompute {
+			checkpointed[p.segments[segment].region] = true
+		}
+	}
+	for _, user := range p.order {
+		if u := &p.nodes[user]; u.kind != source && p.segments[u.segment].compiled() && !checkpointed[p.segments[u.segment].region] {
+			for _, r := range u.reads {
+				if r.node != none {
+					p.facts[r.node].costly = true
+				}
+			}
+		}
+	}
+}
+
 // exitOf returns the vertex through which a user reads a node. To another region than its
 // own a node is an input, whose saving that region pays for again.
 func (p *partitioner) exitOf(i id, user *node) int32 {
@@ -149,7 +173,9 @@ func (p *partitioner) vertexOf(i id) int32 {
 	weight := n.bytes()
 	switch {
 	case n.kind == source && p.g.Storages[n.storage].First == graph.None && p.g.Storages[n.storage].Kind == graph.Parameters:
-		weight = 0
+		if !f.costly {
+			weight = 0
+		}
 	case n.generated() && !n.opaque && !n.escapes && !f.materialised:
 		weight *= 2 // it would be written as well as read
 	}
