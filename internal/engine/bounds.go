@@ -43,6 +43,15 @@ func (e Engine) Replica(g *graph.Graph, accumulated bool) (*Replica, error) {
 	return &Replica{Ledger: ledger.New(p.Graph, calls, e.GPU), engine: e, calls: calls}, nil
 }
 
+// Footprint returns that of the replica of a valid graph.
+func Footprint(g *graph.Graph) (rank.Footprint, error) {
+	p, err := lower(g, "pipeline")
+	if err != nil {
+		return rank.Footprint{}, err
+	}
+	return rank.FootprintOf(p.Graph), nil
+}
+
 // Release ends the use of r, so that the next step can have its lists.
 func (r *Replica) Release() {
 	timing.Release(r.calls)

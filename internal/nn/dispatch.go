@@ -20,23 +20,29 @@ type op struct {
 func (s *State) op(name string, args ...any) *op {
 	o := &s.open
 	o.s, o.uses = s, o.uses[:0]
-	o.call = graph.Call{Name: name, Args: o.call.Args[:0], Results: o.call.Results[:0]}
+	o.call.Name, o.call.Variant, o.call.Args = name, "", o.call.Args[:0]
 	for _, a := range args {
-		o.call.Args = append(o.call.Args, o.arg(a))
+		o.add(a)
 	}
 	return o
+}
+
+// add appends an argument, and returns it. Most are tensors, which it writes in place.
+func (o *op) add(value any) *graph.Arg {
+	o.call.Args = append(o.call.Args, graph.Arg{})
+	a := &o.call.Args[len(o.call.Args)-1]
+	if t, ok := value.(*Tensor); !ok {
+		*a = o.arg(value)
+	} else if t != nil {
+		o.uses, a.Kind, a.Tensor = append(o.uses, t), graph.KindTensor, t.desc
+	}
+	return a
 }
 
 func (o *op) arg(value any) graph.Arg {
 	switch v := value.(type) {
 	case nil:
 		return graph.Arg{}
-	case *Tensor:
-		if v == nil {
-			return graph.Arg{}
-		}
-		o.uses = append(o.uses, v)
-		return graph.TensorArg(v.desc)
 	case []*Tensor:
 		for _, t := range v {
 			if t != nil {
@@ -88,7 +94,7 @@ func (s *State) listOf(tensors []*Tensor) []graph.Arg {
 
 // with adds a keyword argument.
 func (o *op) with(keyword string, value any) *op {
-	o.call.Args = append(o.call.Args, o.arg(value).Named(keyword))
+	o.add(value).Keyword = keyword
 	return o
 }
 
@@ -164,10 +170,19 @@ func (o *op) run(results ...graph.Tensor) {
 	for i, t := range o.uses {
 		inputs[i] = t.value
 	}
-	s.g.Ops = append(spare.Ops.Grow(s.g.Ops, 1), graph.Op{
-		Call: index, Phase: s.phase, Module: s.module, Recompute: s.replays > 0,
-		Inputs: inputs, Outputs: s.edges.many(len(s.calls.List[index].Results))[:0],
-	})
+	s.g.Ops = append(spare.Ops.Grow(s.g.Ops, 1), graph.Op{})
+	op := &s.g.Ops[s.now()]
+	op.Call, op.Phase, op.Module, op.Recompute = index, s.phase, s.module, s.replays > 0
+	op.Inputs, op.Outputs = inputs, s.edges.many(len(s.calls.List[index].Results))[:0]
+}
+
+// repeatLatest dispatches the latest operator, which has no result, so many more times.
+func (s *State) repeatLatest(times int) {
+	s.checkRoom(times)
+	s.g.Ops = spare.Ops.Grow(s.g.Ops, times)
+	for range times {
+		s.g.Ops = append(s.g.Ops, s.g.Ops[s.now()])
+	}
 }
 
 func (s *State) checkRoom(ops int) {
@@ -223,14 +238,18 @@ func (s *State) store(desc graph.Tensor, storage graph.Storage) *Tensor {
 }
 
 func (s *State) addStorage(storage graph.Storage) int {
-	if s.bytes += storage.Bytes; s.bytes > maxAllocatedBytes {
-		Fail("the step allocates more than %d PiB in all", maxAllocatedBytes>>50)
-	}
-	s.g.Storages = append(roomy(s.g.Storages), storage)
+	s.count(storage.Bytes)
+	s.g.Storages = append(spare.Storages.Grow(s.g.Storages, 1), storage)
 	if len(s.held) < len(s.g.Storages) { // else a layer is being run again
 		s.held = append(roomy(s.held), 0)
 	}
 	return len(s.g.Storages) - 1
+}
+
+func (s *State) count(bytes int64) {
+	if s.bytes += bytes; s.bytes > maxAllocatedBytes {
+		Fail("the step allocates more than %d PiB in all", maxAllocatedBytes>>50)
+	}
 }
 
 // checkSize keeps every product of a tensor's sizes within 64 bits. It multiplies

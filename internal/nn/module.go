@@ -4,6 +4,7 @@ import (
 	"strconv"
 
 	"github.com/stepcast/stepcast/graph"
+	"github.com/stepcast/stepcast/internal/pass/spare"
 )
 
 // Module is a node in the tree of torch.nn.Modules. A layer embeds one.
@@ -32,8 +33,9 @@ func (s *State) Root(class string) *Module {
 }
 
 func (s *State) newModule(entry graph.Module) *Module {
-	m := &Module{s: s, index: len(s.modules)}
-	s.modules, s.g.Modules = append(s.modules, m), append(s.g.Modules, entry)
+	m := s.instances.one()
+	m.s, m.index = s, len(s.modules)
+	s.modules, s.g.Modules = append(roomy(s.modules), m), append(roomy(s.g.Modules), entry)
 	return m
 }
 
@@ -69,7 +71,7 @@ func (m *Module) path(name string) string {
 
 // Parameter creates a trainable weight in the step's type and memory format.
 func (m *Module) Parameter(name string, shape ...int) *Tensor {
-	return m.register(name, formatted(m.s.DType(), shape, m.s.Config().ChannelsLast), graph.Parameter{Trainable: true})
+	return m.register(name, formatted(m.s.DType(), shape, m.s.g.Config.ChannelsLast), graph.Parameter{Trainable: true})
 }
 
 // Buffer creates a buffer that is part of the state_dict.
@@ -89,10 +91,11 @@ func (m *Module) register(name string, desc graph.Tensor, entry graph.Parameter)
 		kind = graph.Other
 	}
 	t := s.resident(desc, kind, m.index)
-	t.param = &parameter{index: len(s.params)}
+	t.param = s.weights.one()
+	t.param.index = len(s.params)
 	entry.Path, entry.Tensor, entry.Module, entry.Storage = m.path(name), desc, m.index, t.storage
 	entry.FirstUse, entry.Gradient, entry.GradientReady = graph.None, graph.None, graph.None
-	s.params, s.g.Parameters = append(s.params, t), append(s.g.Parameters, entry)
+	s.params, s.g.Parameters = append(roomy(s.params), t), append(spare.Parameters.Grow(s.g.Parameters, 1), entry)
 	return t
 }
 

@@ -179,9 +179,8 @@ func (u update) adam(decoupled bool) []*Tensor {
 		return []*Tensor{denominator}
 	}
 	s.op("_foreach_addcmul_.Scalar", square, g, g, 1-beta2).run()
-	for range 2 * len(u.params) { // each bias correction reads the step counter
-		counter.Item()
-	}
+	counter.Item() // each of a parameter's two bias corrections reads the step counter
+	s.repeatLatest(2*len(u.params) - 1)
 	denominator := s.op("_foreach_sqrt", square).makesAll(descriptions(square)...)
 	s.op("_foreach_div_.ScalarList", denominator, u.perParameter(1)).run()
 	s.op("_foreach_add_.Scalar", denominator, adamEpsilon).run()

@@ -1,6 +1,9 @@
 package nn
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/pass/spare"
 )
@@ -24,9 +27,15 @@ type held struct{ storage, op int }
 
 func (s *State) recording(c *layerCall, pass func() *Tensor) *recording {
 	r := &recording{call: c, extent: extent{start: s.mark()}}
+	first := len(s.holds)
 	s.layer = r
 	r.result = pass()
 	s.layer, r.end = nil, s.mark()
+	// Only the last hold of a storage counts.
+	holds := s.holds[first:]
+	slices.SortFunc(holds, func(a, b held) int { return cmp.Or(a.storage-b.storage, b.op-a.op) })
+	r.holds = slices.CompactFunc(holds, func(a, b held) bool { return a.storage == b.storage })
+	s.holds = s.holds[:first+len(r.holds)]
 	return r
 }
 
@@ -100,18 +109,21 @@ func (r *recording) copy(to *renumbering) *Tensor {
 		op := &g.Ops[i]
 		op.Module, op.Inputs, op.Outputs = op.Module+to.modules, values(op.Inputs), values(op.Outputs)
 	}
-	for i := r.start.storages; i < r.end.storages; i++ {
-		storage := g.Storages[i]
+	first = len(g.Storages)
+	g.Storages = append(spare.Storages.Grow(g.Storages, r.end.storages-r.start.storages), g.Storages[r.start.storages:r.end.storages]...)
+	for i := first; i < len(g.Storages); i++ {
+		storage := &g.Storages[i]
 		if storage.Module != graph.None {
 			storage.Module += to.modules
 		}
 		if storage.First != graph.None {
 			storage.First, storage.Last = storage.First+to.ops, storage.Last+to.ops
 		}
-		s.addStorage(storage)
+		s.count(storage.Bytes)
+		s.held = append(s.held, 0)
 	}
-	for i := r.start.values; i < r.end.values; i++ {
-		g.Values = append(roomy(g.Values), graph.Value{Storage: to.storages.of(g.Values[i].Storage)})
+	for _, v := range g.Values[r.start.values:r.end.values] {
+		g.Values = append(spare.Values.Grow(g.Values, 1), graph.Value{Storage: to.storages.of(v.Storage)})
 	}
 	for _, h := range r.holds {
 		s.holdUntil(to.storages.of(h.storage), h.op+to.ops)

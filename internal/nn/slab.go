@@ -40,22 +40,27 @@ func (s *slab[T]) reset() {
 
 // scratch is the memory that a build needs and its graph doesn't. One build hands it to the next.
 type scratch struct {
-	tensors  slab[Tensor]
-	nodes    slab[node]
-	inputs   slab[input]
-	saves    slab[saved]
-	pointers slab[*Tensor]
-	held     []int // for each storage, the last operator during which something refers to it
+	instances slab[Module]
+	weights   slab[parameter]
+	tensors   slab[Tensor]
+	nodes     slab[node]
+	inputs    slab[input]
+	saves     slab[saved]
+	pointers  slab[*Tensor]
+	holds     []held // of the recordings, one after another
+	held      []int  // for each storage, the last operator during which something refers to it
 }
 
 var scratches = sync.Pool{New: func() any { return &scratch{} }}
 
 func (s *scratch) release() {
+	s.instances.reset()
+	s.weights.reset()
 	s.tensors.reset()
 	s.nodes.reset()
 	s.inputs.reset()
 	s.saves.reset()
 	s.pointers.reset()
-	s.held = s.held[:0]
+	s.held, s.holds = s.held[:0], s.holds[:0]
 	scratches.Put(s)
 }

@@ -182,7 +182,7 @@ func (s *State) CUDA() bool { return s.g.Target.Device == graph.CUDA }
 
 // DType returns the type of the weights.
 func (s *State) DType() graph.DType {
-	switch s.Config().Precision {
+	switch s.g.Config.Precision {
 	case "fp16":
 		return graph.Float16
 	case "bf16", "bf16-amp":

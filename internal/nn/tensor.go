@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/stepcast/stepcast/graph"
+	"github.com/stepcast/stepcast/internal/pass/spare"
 )
 
 // Tensor is a torch.Tensor without values. Its methods are named after PyTorch's
@@ -66,7 +67,7 @@ func (x *Tensor) touch() {
 func (s *State) holdUntil(storage, op int) {
 	s.held[storage] = max(s.held[storage], op)
 	if s.layer != nil {
-		s.layer.holds = append(s.layer.holds, held{storage, op})
+		s.holds = append(s.holds, held{storage, op})
 	}
 }
 
@@ -81,7 +82,7 @@ func (s *State) tensor(desc graph.Tensor, storage int) *Tensor {
 }
 
 func (s *State) newValue(storage int) int {
-	s.g.Values = append(roomy(s.g.Values), graph.Value{Storage: storage})
+	s.g.Values = append(spare.Values.Grow(s.g.Values, 1), graph.Value{Storage: storage})
 	return len(s.g.Values) - 1
 }
 

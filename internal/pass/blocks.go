@@ -34,7 +34,8 @@ func (r *Replica) Blocks() []Block {
 	owner := r.blockOwners()
 	all := make([]Block, len(r.Modules))
 	twice, latest := r.Config.Objective == "dpo", graph.None
-	for i, op := range r.Ops[:r.Backward.End] {
+	for i := range r.Backward.End {
+		op := &r.Ops[i]
 		if op.Module == graph.None || owner[op.Module] == graph.None {
 			continue
 		}

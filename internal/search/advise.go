@@ -13,9 +13,6 @@ import (
 	"github.com/stepcast/stepcast/internal/pass/rank"
 )
 
-// maxShards is the largest mesh that a remedy proposes.
-const maxShards = 1024
-
 // A full search predicts up to a hundred graphs, several at a time.
 const (
 	// maxSearchedOps is the largest step that gets one. Llama 3.1 405B has 28,000
@@ -57,6 +54,7 @@ func (s Subject) Advise(config graph.Config) (found []Remedy, warning string, er
 		return nil, "", err
 	}
 	a.weights.SavedBytes = 0
+	_, a.trained = g.CountParameters()
 	if asked, err := s.Engine.Start(g); err == nil && !s.chooses(config) {
 		a.peak = asked.Memory
 		asked.Release()
@@ -76,12 +74,12 @@ func (s Subject) Advise(config graph.Config) (found []Remedy, warning string, er
 }
 
 func (s Subject) footprint(c graph.Config) (rank.Footprint, error) {
-	replica, err := s.replica(c, false)
+	g, done, err := s.graph(c)
 	if err != nil {
 		return rank.Footprint{}, err
 	}
-	defer replica.Release()
-	return rank.FootprintOf(replica.Graph), nil
+	defer done()
+	return engine.Footprint(g)
 }
 
 // adviser tries changes to a step that doesn't fit. Each method returns nil if its
@@ -90,6 +88,7 @@ type adviser struct {
 	Subject
 	asked   graph.Config
 	ops     int            // of the step that was asked for
+	trained int64          // likewise, in weights
 	weights rank.Footprint // likewise, without its activations
 	peak    engine.Memory  // likewise; zero if it is unknown
 }
@@ -270,52 +269,6 @@ func (a adviser) briefly() (found []Remedy) {
 		found = []Remedy{*r}
 	}
 	return found
-}
-
-// sharded finds the fewest GPUs, in powers of two, over which FSDP makes the step
-// fit, with the first of changes that lets it.
-func (a adviser) sharded(changes []graph.Config) *Remedy {
-	if !a.trains() {
-		return nil
-	}
-	for _, change := range changes {
-		on := func(shards int) graph.Config {
-			mesh := a.asked.Degrees()
-			mesh.FSDP *= shards
-			change.Mesh = mesh.String()
-			return change
-		}
-		footprint, err := a.footprint(fixed(on(2).Over(a.asked)))
-		var peaks []int64 // or their bounds, with ever twice as many shards
-		skipped := false
-		for shards := 2; err == nil && shards <= maxShards; shards *= 2 {
-			c := on(shards).Over(a.asked)
-			// The peak is the highest of some straight lines in the size of a shard, so it never
-			// falls below the line through two earlier ones.
-			if n := len(peaks); n > 1 {
-				if least := peaks[n-1] - max(peaks[n-2]-peaks[n-1], 0)/2; least > a.budget(c.Degrees()) {
-					peaks, skipped = append(peaks, least), true
-					continue
-				}
-			}
-			if footprint.LeastBytes(c) > a.budget(c.Degrees()) {
-				continue
-			}
-			t, err := a.Try(c)
-			if err != nil {
-				break
-			}
-			r := t.remedy()
-			if t.Release(); r != nil {
-				r.Flags = strings.Join(a.flags(c), " ")
-				return r
-			}
-			if peaks = append(peaks, t.Memory.PeakBytes); c.AC == auto || skipped { // they are no points of one curve
-				peaks, skipped = peaks[len(peaks)-1:], false
-			}
-		}
-	}
-	return nil
 }
 
 // largerGPU finds the smallest built-in GPU, no older than this one, that holds the step.

@@ -64,6 +64,11 @@ func (a adviser) narrowed() *Remedy {
 	case a.asked.LoRA > 0:
 		return a.try(graph.Config{Quantize: "nf4"})
 	case a.asked.Optimizer == "adam" || a.asked.Optimizer == "adamw":
+		// Its two moments still take a byte each.
+		state := a.peak.ByKind.Of(graph.OptimizerState)
+		if left := min(state, 2*a.trained/int64(a.asked.Degrees().GPUs())); a.peak.PeakBytes-state+left > a.budget(a.asked.Degrees()) {
+			return nil
+		}
 		return a.try(graph.Config{Optimizer: "adamw-8bit"})
 	}
 	return nil

@@ -22,9 +22,10 @@ func elementwise(instructions float64, rule typing) describer {
 }
 
 func (d *description) mapElements(instructions float64, rule typing) {
-	var inputs []graph.Tensor
+	inputs := make([]graph.Tensor, 0, usualOperands)
 	var common promotion.Operands
-	for _, a := range d.call.Args {
+	for i := range d.call.Args {
+		a := &d.call.Args[i]
 		if a.Kind == graph.KindFloat && a.Keyword == "" {
 			rule = max(rule, floating) // a Python float makes an integer tensor's result fp32
 		}

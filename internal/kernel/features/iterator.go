@@ -18,6 +18,8 @@ const (
 	// maxLaunchBytes is the span that 32-bit offsets reach. TensorIterator halves
 	// a larger problem until each part fits.
 	maxLaunchBytes = 1 << 31
+	// usualOperands sizes the lists that stay on the stack.
+	usualOperands = 4
 )
 
 // iteration is a loop nest as TensorIterator leaves it: broadcast, sorted with
@@ -29,11 +31,12 @@ type iteration struct {
 
 // broadcast returns the shape to which the tensors expand.
 func (d *description) broadcast(tensors []graph.Tensor) []int {
-	var shape []int
+	dims := 0
+	for i := range tensors {
+		dims = max(dims, len(tensors[i].Shape))
+	}
+	shape := slices.Repeat([]int{1}, dims)
 	for _, t := range tensors {
-		for len(shape) < len(t.Shape) {
-			shape = slices.Insert(shape, 0, 1)
-		}
 		tail := shape[len(shape)-len(t.Shape):]
 		for i, size := range t.Shape {
 			if tail[i] == 1 {
@@ -46,12 +49,23 @@ func (d *description) broadcast(tensors []graph.Tensor) []int {
 	return shape
 }
 
-// expandedStrides returns t's strides in shape, with 0 where it is broadcast.
-func expandedStrides(t graph.Tensor, shape []int) []int {
-	strides := make([]int, len(shape))
-	for i, size := range t.Shape {
-		if size != 1 {
-			strides[len(shape)-len(t.Shape)+i] = t.Strides[i]
+// zeros returns rows of zeros that share one allocation.
+func zeros(rows, width int) [][]int {
+	all, cells := make([][]int, rows), make([]int, rows*width)
+	for i := range all {
+		all[i] = cells[i*width:][:width:width]
+	}
+	return all
+}
+
+// expandedStrides returns each tensor's strides in shape, with 0 where it is broadcast.
+func expandedStrides(tensors []graph.Tensor, shape []int) [][]int {
+	strides := zeros(len(tensors), len(shape))
+	for j, t := range tensors {
+		for i, size := range t.Shape {
+			if size != 1 {
+				strides[j][len(shape)-len(t.Shape)+i] = t.Strides[i]
+			}
 		}
 	}
 	return strides
@@ -60,7 +74,7 @@ func expandedStrides(t graph.Tensor, shape []int) []int {
 // fastestFirst orders the dimensions larger than 1 by stride. The first operand
 // that is broadcast in neither of two dimensions decides between them.
 func fastestFirst(shape []int, strides [][]int) []int {
-	var order []int
+	order := make([]int, 0, len(shape))
 	for dim := len(shape) - 1; dim >= 0; dim-- {
 		if shape[dim] != 1 {
 			order = append(order, dim)
@@ -96,10 +110,7 @@ func (d *description) like(dtype graph.DType, inputs ...graph.Tensor) graph.Tens
 	if d.err != nil {
 		return out
 	}
-	strides := make([][]int, len(inputs))
-	for i, t := range inputs {
-		strides[i] = expandedStrides(t, out.Shape)
-	}
+	strides := expandedStrides(inputs, out.Shape)
 	step := 1
 	for _, dim := range fastestFirst(out.Shape, strides) {
 		out.Strides[dim] = step
@@ -109,11 +120,11 @@ func (d *description) like(dtype graph.DType, inputs ...graph.Tensor) graph.Tens
 }
 
 func iterate(shape []int, operands []graph.Tensor) iteration {
-	strides := make([][]int, len(operands))
-	for i, t := range operands {
-		strides[i] = expandedStrides(t, shape)
+	strides := expandedStrides(operands, shape)
+	it := iteration{sizes: make([]int, 0, len(shape)), strides: zeros(len(operands), len(shape))}
+	for i := range it.strides {
+		it.strides[i] = it.strides[i][:0]
 	}
-	it := iteration{strides: make([][]int, len(operands))}
 	for _, dim := range fastestFirst(shape, strides) {
 		last := len(it.sizes) - 1
 		merge := last >= 0
@@ -198,7 +209,7 @@ func (it iteration) refetch(p *Pass, operands []graph.Tensor) {
 // loop returns the kernel that PyTorch's gpu_kernel launches to compute out from
 // inputs. cast says whether it must resolve their types at run time.
 func (d *description) loop(out graph.Tensor, inputs []graph.Tensor, cast bool, instructions float64) Pass {
-	operands := append([]graph.Tensor{out}, inputs...)
+	operands := append(append(make([]graph.Tensor, 0, usualOperands), out), inputs...)
 	if shape := d.broadcast(operands); !slices.Equal(shape, out.Shape) {
 		d.fail("shape %v doesn't fit the output's %v", shape, out.Shape)
 	}

@@ -5,6 +5,8 @@ package features
 
 import (
 	"fmt"
+	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/stepcast/stepcast/graph"
@@ -180,6 +182,16 @@ func (k Kernel) Key() string {
 		fmt.Fprint(&b, p)
 	}
 	return b.String()
+}
+
+// SameWork reports whether two kernels differ at most in their operator's name, and so cost the same.
+func SameWork(a, b *Kernel) bool {
+	if a.Family != b.Family || a.Bytes != b.Bytes || a.InPlace != b.InPlace || !slices.Equal(a.Passes, b.Passes) {
+		return false
+	}
+	renamed := *a
+	renamed.operator, renamed.Passes = b.operator, b.Passes
+	return reflect.DeepEqual(&renamed, b)
 }
 
 // Sizes returns the sizes by which cross-validation holds out whole values: n

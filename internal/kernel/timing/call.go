@@ -67,9 +67,9 @@ func Describe(memo *Memo, graphs ...*graph.Graph) ([]Call, error) {
 	for _, g := range graphs {
 		runs := Runs(g)
 		for i := range g.Ops {
-			c := &calls[g.Ops[i].Call]
-			if c.Runs += runs(i); !g.Ops[i].Recompute {
-				c.ModelRuns += runs(i)
+			c, n := &calls[g.Ops[i].Call], runs(i)
+			if c.Runs += n; !g.Ops[i].Recompute {
+				c.ModelRuns += n
 			}
 		}
 	}
@@ -135,7 +135,7 @@ func Cost(calls []Call, spec gpu.Spec, source Source) error {
 
 // ask fills in each call's Timing. It asks only about those that no memo has one for.
 func ask(source Source, calls []*Call, spec gpu.Spec) error {
-	var asked []*Call
+	asked := make([]*Call, 0, len(calls))
 	for _, c := range calls {
 		if t := c.known.timing.Load(); t != nil && t.watts == spec.PowerWatts && t.hz == spec.ClockHz {
 			c.Timing = t.Timing

@@ -3,6 +3,8 @@
 package timing
 
 import (
+	"slices"
+
 	"github.com/stepcast/stepcast/gpu"
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/kernel/bundle"
@@ -33,11 +35,17 @@ type Source interface {
 // Model is the source of learned and analytic mode.
 type Model func(features.Kernel, gpu.Spec) bundle.Estimate
 
-// Time asks the model about each kernel.
+// Time asks the model about each kernel that differs from those before it.
 func (m Model) Time(queries []Query, spec gpu.Spec) ([]Timing, error) {
-	timings := make([]Timing, len(queries))
-	for i, q := range queries {
-		timings[i].Estimate = m(q.Kernel, spec)
+	timings, byBytes := make([]Timing, len(queries)), make(map[float64][]int)
+	for i := range queries {
+		k := &queries[i].Kernel
+		earlier := byBytes[k.Bytes]
+		if j := slices.IndexFunc(earlier, func(j int) bool { return features.SameWork(k, &queries[j].Kernel) }); j >= 0 {
+			timings[i] = timings[earlier[j]]
+		} else {
+			timings[i].Estimate, byBytes[k.Bytes] = m(*k, spec), append(earlier, i)
+		}
 	}
 	return timings, nil
 }

@@ -1,7 +1,12 @@
 // Package lifetime derives from a graph's edges when each storage is live.
 package lifetime
 
-import "github.com/stepcast/stepcast/graph"
+import (
+	"github.com/stepcast/stepcast/graph"
+	"github.com/stepcast/stepcast/internal/pass/spare"
+)
+
+var spareFirsts spare.Lists[struct{ made, read int32 }]
 
 // Assign sets First and Last of g's storages, and FirstUse of its parameters. Whatever
 // makes or changes edges calls it last.
@@ -12,7 +17,8 @@ import "github.com/stepcast/stepcast/graph"
 func Assign(g *graph.Graph) {
 	const unseen = -2
 	// For each storage, the operator that makes it and the first that reads it.
-	first := make([]struct{ made, read int32 }, len(g.Storages))
+	first := spareFirsts.Zeros(len(g.Storages))
+	defer spareFirsts.Put(first)
 	for i := range g.Storages {
 		first[i].made, first[i].read = unseen, graph.None
 		if s := &g.Storages[i]; s.Last != graph.None {

@@ -13,6 +13,13 @@ import (
 // dimension, padded to a multiple of the ranks, and under mixed precision keeps the
 // shard in fp32. ZeRO's flat shards are taken to be cut alike.
 func (r *rank) held(p int) graph.Tensor {
+	if r.t.held[p].DType == 0 { // it is the same in every stage
+		r.t.held[p] = r.shardOf(p)
+	}
+	return r.t.held[p]
+}
+
+func (r *rank) shardOf(p int) graph.Tensor {
 	entry := r.t.Parameters[p]
 	if !r.recut() || !pass.Sharded(entry) {
 		return entry.Tensor

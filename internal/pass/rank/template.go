@@ -22,12 +22,13 @@ type template struct {
 	// The ranks are written one after another, and share these.
 	copies           []int // for each operator, its latest copy in the rank
 	storages, values []int32
+	held             []graph.Tensor // by parameter, once a rank has asked
 }
 
 func newTemplate(r *pass.Replica) *template {
 	t := &template{
 		Replica: r, copies: make([]int, len(r.Ops)), firstBirth: make([]int32, len(r.Ops)+2), births: make([]int32, len(r.Storages)),
-		storages: make([]int32, len(r.Storages)), values: make([]int32, len(r.Values)),
+		storages: make([]int32, len(r.Storages)), values: make([]int32, len(r.Values)), held: make([]graph.Tensor, len(r.Parameters)),
 	}
 	for i := range r.Storages { // a counting sort, in which firstBirth ends up one place earlier
 		if first := r.Storages[i].First; first != graph.None {

@@ -66,7 +66,7 @@ func (a *Allocator) Reset() {
 	a.AllocatedBytes, a.ReservedBytes, a.PeakReservedBytes, a.Changes, a.LeastRefusedBytes = 0, 0, 0, 0, 0
 	a.blocks, a.spare, a.top = a.blocks[:0], 0, 0
 	for i := range a.pools {
-		a.pools[i] = pool{rings: a.pools[i].rings[:0]}
+		a.pools[i].reset()
 	}
 }
 
@@ -125,20 +125,19 @@ func (a *Allocator) poolOf(bytes int64, stream int) int32 {
 
 // takeBestFit takes the smallest free block that is large enough out of a pool, or returns none.
 func (a *Allocator) takeBestFit(p *pool, bytes int64) Block {
-	at := p.atLeast(bytes)
-	if at == len(p.rings) {
+	b := a.atLeast(p, bytes)
+	if b == 0 {
 		return 0
 	}
-	b := p.rings[at].lowest
 	// A block that can grow counts as the size that it could reach, and so goes last.
 	for a.Expandable {
-		nextAt, next := a.after(p, at, b)
+		next := a.after(b)
 		if next == 0 || a.reach(next) >= a.reach(b) {
 			break
 		}
-		at, b = nextAt, next
+		b = next
 	}
-	a.unlistAt(p, at, b)
+	a.unlist(b)
 	return b
 }
 

@@ -149,7 +149,7 @@ func checkInvariants(t *rapid.T, a *Allocator, released bool) {
 		for _, id := range a.listed(&a.pools[i], nil) {
 			b := a.blocks[id]
 			if b.state != free || b.pool != int32(i) || b.bytes < before.bytes || b.bytes == before.bytes && b.address <= before.address ||
-				a.pools[i].rings[a.pools[i].atLeast(b.bytes)].bytes != b.bytes || a.blocks[b.higher].lower != id {
+				b.bytes > before.bytes && a.atLeast(&a.pools[i], before.bytes+1) != id || a.blocks[b.higher].lower != id {
 				t.Fatalf("pool %d lists %+v after %+v", i, b, before)
 			}
 			listed, before = listed+1, b
