@@ -49,7 +49,9 @@ func sameWrittenOut(t *testing.T, m *Model, step string) {
 var copiedSteps = []string{"", "precision=amp-bf16 ac=full", "lora=4 attention=eager", "task=eval", "transformers=4.46 mesh=tp=2"}
 
 func TestCopiedLayersEqualWrittenOnes(t *testing.T) {
-	for _, name := range []string{"llama_v3_1b", "gpt2", "timm_vit", "hf_clip"} {
+	for _, name := range []string{
+		"llama_v3_1b", "gpt2", "timm_vit", "hf_clip", "hf_T5", "flux", "stable_diffusion_mmdit", "resnet50", "timm:convnext_tiny", "timm:swin_tiny_patch4_window7_224",
+	} {
 		m, err := Lookup(name)
 		if err != nil {
 			t.Fatal(err)
@@ -59,6 +61,18 @@ func TestCopiedLayersEqualWrittenOnes(t *testing.T) {
 		}
 		if name == "llama_v3_1b" {
 			sameWrittenOut(t, m, "precision=amp-bf16 ac_modules=model.layers.2,model.layers.3.mlp,model.layers.7.mlp,model.layers.9,LlamaRMSNorm")
+		}
+	}
+}
+
+func TestCopiedLayersOfOlderFamilies(t *testing.T) {
+	for _, modelType := range []string{"vit", "opt", "mpt", "t5"} {
+		m, err := FromConfig(modelType, fmt.Appendf(nil, `{"model_type": %q}`, modelType))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, step := range append(copiedSteps, "ac=full ac_reentrant=true", "kv_cache=true") {
+			sameWrittenOut(t, m, step)
 		}
 	}
 }

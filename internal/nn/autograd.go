@@ -148,9 +148,11 @@ func unwind(tape []*node) {
 	}
 }
 
-// markReached finds the nodes below root, and counts each parameter's uses.
-func markReached(tape []*node, root *node) {
-	root.reached = true
+// markReached finds the nodes below the roots, and counts each parameter's uses.
+func markReached(tape []*node, roots ...*node) {
+	for _, root := range roots {
+		root.reached = true
+	}
 	for _, n := range slices.Backward(tape) {
 		if !n.reached {
 			continue

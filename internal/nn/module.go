@@ -47,13 +47,17 @@ func (m *Module) Child(name, class string) *Module {
 // List creates a ModuleList of count modules, which item makes under the list
 // with the name that it is given.
 func List[T any](parent *Module, name string, count int, item func(list *Module, name string, i int) T) []T {
-	list := parent.Child(name, "ModuleList")
+	return Items(parent.Child(name, "ModuleList"), count, item)
+}
+
+// Items is [List] under a module that exists, such as a Sequential.
+func Items[T any](list *Module, count int, item func(list *Module, name string, i int) T) []T {
 	items := make([]T, count)
 	for i := range items {
-		start := parent.s.mark()
+		start := list.s.mark()
 		items[i] = item(list, strconv.Itoa(i), i)
-		if made := parent.s.modules[start.modules:]; len(made) > 0 {
-			made[0].defined = &extent{start, parent.s.mark()}
+		if made := list.s.modules[start.modules:]; len(made) > 0 {
+			made[0].defined = &extent{start, list.s.mark()}
 		}
 	}
 	return items

@@ -12,24 +12,24 @@ import (
 // values are those of its extent in the graph.
 type recording struct {
 	extent
-	call   *layerCall
-	holds  []held
-	result *Tensor // the output, or the input's gradient; may be nil
+	call    *layerCall
+	holds   []held
+	results []*Tensor // the outputs, or the arguments' gradients; any may be nil
 
 	casts []int // in forward, the storages that autocast keeps
-	// In backward, the gradient that came in, and how many nodes were waiting with its storage.
-	gradient *Tensor
-	holders  int
+	// In backward, the gradients that came in, and how many nodes were waiting with each one's storage.
+	incoming []*Tensor
+	holders  []int
 }
 
 // held says that a storage was still referred to during an operator.
 type held struct{ storage, op int }
 
-func (s *State) recording(c *layerCall, pass func() *Tensor) *recording {
+func (s *State) recording(c *layerCall, pass func() []*Tensor) *recording {
 	r := &recording{call: c, extent: extent{start: s.mark()}}
 	first := len(s.holds)
 	s.layer = r
-	r.result = pass()
+	r.results = snapshot(pass())
 	s.layer, r.end = nil, s.mark()
 	// Only the last hold of a storage counts.
 	holds := s.holds[first:]
@@ -44,9 +44,9 @@ type shift struct{ first, end, offset int }
 
 // shifts turn indices of one layer into those of another. The first that has an index
 // decides, and one that none has belongs to neither layer.
-type shifts [5]shift
+type shifts []shift
 
-func (s *shifts) of(i int) int {
+func (s shifts) of(i int) int {
 	for j := range s {
 		if s[j].first <= i && i < s[j].end {
 			return i + s[j].offset
@@ -61,24 +61,30 @@ type renumbering struct {
 	ops, modules     int // offsets
 }
 
-// renumbering returns that for a copy at the end of the graph, as a pass of c. g is the
-// gradient that comes into a backward pass.
-func (r *recording) renumbering(c *layerCall, g *Tensor) *renumbering {
+// renumbering returns that for a copy at the end of the graph, as a pass of c. incoming are
+// the gradients that come into a backward pass.
+func (r *recording) renumbering(c *layerCall, incoming []*Tensor) *renumbering {
 	from, now := r.call, c.module.s.mark()
 	to := &renumbering{ops: now.ops - r.start.ops, modules: c.module.index - from.module.index}
-	lists := func(i int, old extent, start mark) {
-		to.storages[i] = shift{old.start.storages, old.end.storages, start.storages - old.start.storages}
-		to.values[i] = shift{old.start.values, old.end.values, start.values - old.start.values}
+	const usual = 6
+	to.storages, to.values = make(shifts, 0, usual), make(shifts, 0, usual)
+	lists := func(old extent, start mark) {
+		to.storages = append(to.storages, shift{old.start.storages, old.end.storages, start.storages - old.start.storages})
+		to.values = append(to.values, shift{old.start.values, old.end.values, start.values - old.start.values})
 	}
-	one := func(i int, old, t *Tensor) {
-		to.storages[i], to.values[i] = shift{old.storage, old.storage + 1, t.storage - old.storage}, shift{old.value, old.value + 1, t.value - old.value}
+	each := func(olds, tensors []*Tensor) {
+		for i, t := range tensors {
+			if old := olds[i]; t != nil {
+				to.storages = append(to.storages, shift{old.storage, old.storage + 1, t.storage - old.storage})
+				to.values = append(to.values, shift{old.value, old.value + 1, t.value - old.value})
+			}
+		}
 	}
-	lists(0, r.extent, now)
-	lists(1, from.extent, c.start)
-	lists(2, *from.module.defined, c.module.defined.start)
-	if one(3, from.x, c.x); g != nil {
-		one(4, r.gradient, g)
-	}
+	lists(r.extent, now)
+	lists(from.extent, c.start)
+	lists(*from.module.defined, c.module.defined.start)
+	each(from.pair(), c.pair())
+	each(r.incoming, incoming)
 	return to
 }
 
@@ -91,8 +97,8 @@ func (to *renumbering) tensor(t *Tensor) *Tensor {
 	return t
 }
 
-// copy appends the recording to the graph, and returns the copy of its result.
-func (r *recording) copy(to *renumbering) *Tensor {
+// copy appends the recording to the graph, and returns the copies of its results.
+func (r *recording) copy(to *renumbering) []*Tensor {
 	s := r.call.module.s
 	g := s.g
 	s.checkRoom(r.end.ops - r.start.ops)
@@ -128,5 +134,9 @@ func (r *recording) copy(to *renumbering) *Tensor {
 	for _, h := range r.holds {
 		s.holdUntil(to.storages.of(h.storage), h.op+to.ops)
 	}
-	return to.tensor(r.result)
+	results := s.pointers.many(len(r.results))
+	for i, t := range r.results {
+		results[i] = to.tensor(t)
+	}
+	return results
 }

@@ -63,7 +63,7 @@ func (f Flux) newDoubleBlock(list *nn.Module, name string, _ int) fluxBlock {
 	imageNorm, textNorm := newStreamNorm(m, "norm1", width), newStreamNorm(m, "norm1_context", width)
 	attention, imageMLP, textMLP := f.newDoubleAttention(m), newStreamMLP(m, "", width), newStreamMLP(m, "_context", width)
 	return func(x streams, condition *nn.Tensor, r rotation) streams {
-		return jointLayer(m, x, func(x streams) streams {
+		return jointBlock(m, x, func(x streams) streams {
 			image, text := imageNorm(x.image, condition), textNorm(x.text, condition)
 			attended := attention(streams{image.normed, text.normed}, r)
 			imageOut, imageHeld := imageMLP.forwardImage(x.image, attended.image, image)
@@ -97,7 +97,7 @@ func (f Flux) newSingleBlock(list *nn.Module, name string, _ int) fluxBlock {
 	up, activation := m.Linear("proj_mlp", width, mlpRatio*width, true), m.Child("act_mlp", "GELU").Layer((*nn.Tensor).GELUTanh)
 	out, attention := m.Linear("proj_out", (1+mlpRatio)*width, width, true), f.newSingleAttention(m)
 	return func(x streams, condition *nn.Tensor, r rotation) streams {
-		return jointLayer(m, x, func(x streams) streams {
+		return jointBlock(m, x, func(x streams) streams {
 			all, length := nn.Cat(1, x.text, x.image), x.text.Size(1)
 			n := norm(all, condition)
 			fed := activation.Forward(up.Forward(n.normed))

@@ -10,6 +10,15 @@ func jointLayer(m *nn.Module, x streams, forward func(streams) streams, others .
 	return nn.Call(m, x.image, func(image *nn.Tensor) streams { return forward(streams{image, x.text}) }, append(others, x.text)...)
 }
 
+// jointBlock is jointLayer for a layer of a stack.
+func jointBlock(m *nn.Module, x streams, forward func(streams) streams, others ...*nn.Tensor) streams {
+	out := nn.JointBlock(m, nn.Pair{x.image, x.text}, func(x nn.Pair) nn.Pair {
+		out := jointLayer(m, streams{x[0], x[1]}, forward, others...)
+		return nn.Pair{out.image, out.text}
+	}, others...)
+	return streams{out[0], out[1]}
+}
+
 // newCondition creates the module that embeds and adds timesteps and pooled text.
 func newCondition(root *nn.Module, pooledWidth, width int) conditioned {
 	const waves = 256

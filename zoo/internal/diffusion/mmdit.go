@@ -97,7 +97,7 @@ func (d MMDiT) newBlock(list *nn.Module, name string, i int) func(x streams, con
 		textMLP = newStreamMLP(m, "_context", d.width())
 	}
 	return func(x streams, condition *nn.Tensor) streams {
-		return jointLayer(m, x, func(x streams) (out streams) {
+		return jointBlock(m, x, func(x streams) (out streams) {
 			image, text := imageNorm(x.image, condition), textNorm(x.text, condition)
 			attended := attention(streams{image.normed, text.normed})
 			var held []*nn.Tensor

@@ -79,13 +79,14 @@ func (t translator) newDecoderLayers(decoder *nn.Module) func(x, memory *nn.Tens
 		cross, crossNorm := t.newAttention(m, "encoder_attn", t.decoder.headSize, false), m.LayerNorm("encoder_attn_layer_norm", t.width)
 		mlp, lastNorm := t.newMLP(m, t.decoder.mlpWidth), m.LayerNorm("final_layer_norm", t.width)
 		return func(x, memory *nn.Tensor, p pass) *nn.Tensor {
-			return nn.Call(m, x, func(x *nn.Tensor) *nn.Tensor {
+			p.memory = memory
+			return p.run(m, x, func(x *nn.Tensor) *nn.Tensor {
 				own := t.residual.attending(firstNorm, x, self, nil, p)
 				other := t.residual.attending(crossNorm, own.out, cross, memory, pass{cache: p.cache})
 				nn.Keep(own.weights)
 				defer nn.Keep(other.weights)
 				return t.residual.around(lastNorm, other.out, mlp)
-			}, memory, p.mask)
+			})
 		}
 	})
 	return func(x, memory *nn.Tensor, p pass) *nn.Tensor {

@@ -58,11 +58,12 @@ type pass struct {
 	positions, mask *nn.Tensor
 	rotary          rotary
 	bias, distances *nn.Tensor // of the encoders with relative positions: added to the scores, and embeddings
+	memory          *nn.Tensor // the encoder's output, for a decoder that attends to it
 	cache           *kvCache
 }
 
 func (p pass) tensors() []*nn.Tensor {
-	return []*nn.Tensor{p.positions, p.mask, p.rotary.cos, p.rotary.sin, p.bias, p.distances}
+	return []*nn.Tensor{p.positions, p.mask, p.rotary.cos, p.rotary.sin, p.bias, p.distances, p.memory}
 }
 
 // run calls a layer of a stack. One that fills a cache hands out more than its result,

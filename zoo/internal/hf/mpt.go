@@ -121,7 +121,7 @@ func (g *mptConfig) newBlock(list *nn.Module, name string, _ int) nn.Layer {
 	up, down := ffn.SplitLinear("up_proj", g.width, g.mlpWidth, g.bias, nn.Columns), ffn.SplitLinear("down_proj", g.mlpWidth, g.width, g.bias, nn.Rows)
 	mlp := nn.Sequence(norm, ffn.Layer(func(x *nn.Tensor) *nn.Tensor { return down.Forward(up.Forward(x).GELU()) }),
 		m.Dropout("resid_ffn_dropout", g.residualDropout))
-	return m.Layer(func(x *nn.Tensor) *nn.Tensor {
+	return m.Block(func(x *nn.Tensor) *nn.Tensor {
 		x = x.Add(attend(x))
 		return x.Add(mlp(x))
 	})

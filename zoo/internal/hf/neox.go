@@ -61,7 +61,7 @@ func (g *neoXConfig) newLayer(list *nn.Module, name string, _ int) func(*nn.Tens
 		inner.SplitLinear("dense_4h_to_h", g.mlpWidth, g.width, true, nn.Rows),
 	)), secondDropout)
 	return func(x *nn.Tensor, p pass) *nn.Tensor {
-		return nn.Call(m, x, func(x *nn.Tensor) *nn.Tensor {
+		return p.run(m, x, func(x *nn.Tensor) *nn.Tensor {
 			attended := attention(firstNorm.Forward(x), p)
 			defer nn.Keep(attended.weights)
 			out := firstDropout.Forward(attended.out)
@@ -70,7 +70,7 @@ func (g *neoXConfig) newLayer(list *nn.Module, name string, _ int) func(*nn.Tens
 			}
 			out = out.Add(x)
 			return mlp(out).Add(out)
-		}, p.tensors()...)
+		})
 	}
 }
 

@@ -104,7 +104,7 @@ func (o *optConfig) newLayer(list *nn.Module, name string, _ int) func(*nn.Tenso
 		return norm.Forward(x.Add(block(x).Dropout(o.dropout)))
 	}
 	return func(x *nn.Tensor, p pass) *nn.Tensor {
-		return nn.Call(m, x, func(x *nn.Tensor) *nn.Tensor {
+		return p.run(m, x, func(x *nn.Tensor) *nn.Tensor {
 			var a attended
 			x = residual(x, attentionNorm, func(x *nn.Tensor) *nn.Tensor {
 				a = nn.Call(attention.module, x, func(x *nn.Tensor) attended { return o.attend(attention, x, p) }, p.mask)
@@ -112,7 +112,7 @@ func (o *optConfig) newLayer(list *nn.Module, name string, _ int) func(*nn.Tenso
 			})
 			defer nn.Keep(a.weights)
 			return residual(x.Reshape(-1, o.width), mlpNorm, mlp).View(x.Shape()...)
-		}, p.mask)
+		})
 	}
 }
 

@@ -95,6 +95,16 @@ func (t *t5Config) newBlock(list *nn.Module, name string, index int, decoder boo
 }
 
 func (b t5Block) forward(in t5State, c t5Context) t5State {
+	if in.selfBias == nil || c.cache != nil { // it hands out more than its result
+		return b.call(in, c)
+	}
+	in.hidden = nn.JointBlock(b.module, nn.Pair{in.hidden}, func(x nn.Pair) nn.Pair {
+		return nn.Pair{b.call(t5State{x[0], in.selfBias, in.crossBias}, c).hidden}
+	}, in.selfBias, in.crossBias, c.selfMask, c.crossMask, c.memory)[0]
+	return in
+}
+
+func (b t5Block) call(in t5State, c t5Context) t5State {
 	return nn.Call(b.module, in.hidden, func(x *nn.Tensor) (out t5State) {
 		self := b.self.forward(x, nil, c.selfMask, in.selfBias, c.cache)
 		x, out.selfBias = clampHalf(self.out), self.bias

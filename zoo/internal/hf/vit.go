@@ -133,7 +133,7 @@ func (v *vitConfig) newLayer(list *nn.Module, name string, _ int) nn.Layer {
 	}
 	before, after := m.LayerNorm("layernorm_before", v.width), m.LayerNorm("layernorm_after", v.width)
 	mlp, dropout := newPlainMLP(m, "ViTMLP", v.width, v.mlpWidth, v.activation), m.Dropout("dropout", v.dropout)
-	return m.Layer(func(x *nn.Tensor) *nn.Tensor {
+	return m.Block(func(x *nn.Tensor) *nn.Tensor {
 		first := nn.Call(attention, before.Forward(x), attend)
 		defer nn.Keep(first.weights)
 		x = dropout.Forward(first.out).Add(x)

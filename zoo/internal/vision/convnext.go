@@ -69,13 +69,13 @@ func (c ConvNeXt) newBlock(blocks *nn.Module, name string, width int) nn.Layer {
 	norm := m.LayerNorm("norm", width)
 	if c.First {
 		mlp, scale := newMLP(m, width, mlpRatio*width), m.Parameter("gamma", width)
-		return m.Layer(func(x *nn.Tensor) *nn.Tensor {
+		return m.Block(func(x *nn.Tensor) *nn.Tensor {
 			return mlp.Forward(norm.Forward(depthwise.Forward(x).Permute(0, 2, 3, 1))).Permute(0, 3, 1, 2).Mul(scale.Reshape(1, -1, 1, 1)).Add(x)
 		})
 	}
 	f, hidden := m.Child("mlp", "GlobalResponseNormMlp"), mlpRatio*width
 	mlp := f.Sequential(f.Linear("fc1", width, hidden, true), gelu(f), responseNorm(f, hidden), f.Linear("fc2", hidden, width, true))
-	return m.Layer(func(x *nn.Tensor) *nn.Tensor {
+	return m.Block(func(x *nn.Tensor) *nn.Tensor {
 		return mlp.Forward(norm.Forward(depthwise.Forward(x).Permute(0, 2, 3, 1))).Permute(0, 3, 1, 2).Add(x)
 	})
 }

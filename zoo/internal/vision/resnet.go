@@ -96,13 +96,14 @@ func residualBlock(m *nn.Module, branch []nn.Conv, stride int) nn.Layer {
 	for i, c := range branch {
 		convs[i], norms[i] = m.Conv2d("conv"+strconv.Itoa(i+1), c), m.BatchNorm2d("bn"+strconv.Itoa(i+1), c.Out)
 	}
+	m.Vary(stride)
 	activation := relu(m)
 	var downsample nn.Layer
 	if in, out := branch[0].In, branch[len(branch)-1].Out; stride != 1 || in != out {
 		d := m.Child("downsample", "Sequential")
 		downsample = d.Sequential(d.Conv2d("0", nn.Conv{In: in, Out: out, Kernel: 1, Stride: stride}), d.BatchNorm2d("1", out))
 	}
-	return m.Layer(func(x *nn.Tensor) *nn.Tensor {
+	return m.Block(func(x *nn.Tensor) *nn.Tensor {
 		out := x
 		for i := range branch {
 			if i > 0 {

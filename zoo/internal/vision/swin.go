@@ -85,7 +85,8 @@ func (b swinBlock) fill(m *nn.Module) nn.Layer {
 	}
 	firstNorm, attention := m.LayerNorm("norm1", b.width), b.newAttention(m, mask)
 	mlp := nn.Sequence(m.LayerNorm("norm2", b.width), newMLP(m, b.width, mlpRatio*b.width))
-	return m.Layer(func(x *nn.Tensor) *nn.Tensor {
+	m.Vary(b)
+	return m.Block(func(x *nn.Tensor) *nn.Tensor {
 		flat := x.Add(b.inWindows(attention, firstNorm.Forward(x)).DropPath(b.dropPath)).Reshape(x.Size(0), -1, b.width)
 		return flat.Add(mlp(flat).DropPath(b.dropPath)).Reshape(x.Shape()...)
 	})

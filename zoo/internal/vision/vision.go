@@ -3,8 +3,6 @@
 package vision
 
 import (
-	"strconv"
-
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/nn"
 	"github.com/stepcast/stepcast/zoo/internal/spec"
@@ -35,11 +33,7 @@ func classifier(network spec.Network, block string, define func(s *nn.State) nn.
 // the name that it is given.
 func sequence(parent *nn.Module, name string, count int, item func(m *nn.Module, name string, i int) nn.Layer) nn.Layer {
 	m := parent.Child(name, "Sequential")
-	layers := make([]nn.Layer, count)
-	for i := range layers {
-		layers[i] = item(m, strconv.Itoa(i), i)
-	}
-	return m.Sequential(layers...)
+	return m.Sequential(nn.Items(m, count, item)...)
 }
 
 func gelu(parent *nn.Module) nn.Layer { return parent.Child("act", "GELU").Layer((*nn.Tensor).GELU) }

@@ -69,7 +69,7 @@ func (v ViT) newBlock(blocks *nn.Module, name string, _ int) nn.Layer {
 	m := blocks.Child(name, "Block")
 	firstNorm, attention := m.LayerNorm("norm1", v.Width), v.newAttention(m)
 	secondNorm, mlp := m.LayerNorm("norm2", v.Width), newMLP(m, v.Width, v.MLP)
-	return m.Layer(func(x *nn.Tensor) *nn.Tensor {
+	return m.Block(func(x *nn.Tensor) *nn.Tensor {
 		x = x.Add(attention.Forward(firstNorm.Forward(x)))
 		return x.Add(mlp.Forward(secondNorm.Forward(x)))
 	})
