@@ -151,6 +151,6 @@ func (p *Page) Write(w io.Writer) error {
 		"OwnGPU": linesOf(ownGPU, p.Rows), "OneGPU": linesOf(oneGPU, p.Rows), "Groups": Groups(p.Timed),
 		"ManyGPUs": []HeldOut{OfTable(p.Timed, fourGPUs), OfTable(p.Timed, llmFoundry), OfTable(p.Timed, torchtitan)},
 		"Peers":    append(peersOf(p.Rows), recipePeers(p.Recipes)...), "Verdicts": verdicts(p.Rows), "Capped": p.Capped,
-		"Recipes": p.Recipes, "Uncovered": uncovered(p.Rows, p.Recipes),
+		"Recipes": p.Recipes, "Memory": memoryTotalsOf(p.Recipes), "Uncovered": uncovered(p.Rows, p.Recipes),
 	})
 }

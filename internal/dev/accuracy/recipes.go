@@ -47,10 +47,14 @@ type Recipe struct {
 	*stepcast.Evaluation
 }
 
+func (r Recipe) evaluate(dataDir string, opts stepcast.Options) (*stepcast.Evaluation, error) {
+	return stepcast.EvaluateWith(filepath.Join(dataDir, "recipes", r.Table+".csv"), unstated(r.Table+".csv"), opts)
+}
+
 // Recipes predicts the tables of dataDir/recipes.
 func Recipes(dataDir string, p *models.Predictor) (recipes []Recipe, err error) {
 	for _, r := range recipeTables {
-		r.Evaluation, err = stepcast.Evaluate(filepath.Join(dataDir, "recipes", r.Table+".csv"), stepcast.Options{Predictor: p, Uncalibrated: true})
+		r.Evaluation, err = r.evaluate(dataDir, stepcast.Options{Predictor: p, Uncalibrated: true})
 		if err != nil {
 			return nil, err
 		}
@@ -78,6 +82,35 @@ func (r Recipe) Verdicts() (v stepcast.Verdicts) {
 		}
 	}
 	return v
+}
+
+// memoryTotals is how all tables together do on memory.
+type memoryTotals struct {
+	// Reserved leaves out prime-rl, whose training loop isn't modelled.
+	Reserved                                      errors
+	Ran, FalseOutOfMemory, OutOfMemory, FalseFits int
+}
+
+func memoryTotalsOf(recipes []Recipe) (t memoryTotals) {
+	var reserved stepcast.Errors
+	for _, r := range recipes {
+		if e := r.ReservedMemory; r.Table != "prime-rl" && e.Rows > 0 {
+			reserved.Rows += e.Rows
+			reserved.MeanPercent += (e.MeanPercent - reserved.MeanPercent) * float64(e.Rows) / float64(reserved.Rows)
+			reserved.WorstPercent = max(reserved.WorstPercent, e.WorstPercent)
+		}
+		for _, row := range r.Rows {
+			if row.MeasuredFits == nil || *row.MeasuredFits {
+				t.Ran++
+			} else {
+				t.OutOfMemory++
+			}
+		}
+		v := r.Verdicts()
+		t.FalseFits, t.FalseOutOfMemory = t.FalseFits+v.FalseFits, t.FalseOutOfMemory+v.FalseOutOfMemory
+	}
+	t.Reserved = errorsOf(reserved)
+	return t
 }
 
 // AddRecipes adds the figures of the tables of recipes.

@@ -42,3 +42,19 @@ func TestUncoveredNamesWhatNoRowHas(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestMemoryTotalsWeighRowsAlike(t *testing.T) {
+	table := func(name string, reserved stepcast.Errors, ran, fits bool) Recipe {
+		rows := []stepcast.EvaluatedRow{{MeasuredFits: &ran, Prediction: &stepcast.Prediction{Fits: fits}}}
+		return Recipe{Table: name, Evaluation: &stepcast.Evaluation{ReservedMemory: reserved, Rows: rows}}
+	}
+	got := memoryTotalsOf([]Recipe{
+		table("none", stepcast.Errors{}, true, false),
+		table("one", stepcast.Errors{Rows: 1, MeanPercent: 10, WorstPercent: 10}, false, true),
+		table("three", stepcast.Errors{Rows: 3, MeanPercent: 2, WorstPercent: 3}, true, true),
+		table("prime-rl", stepcast.Errors{Rows: 5, MeanPercent: 50, WorstPercent: 60}, true, true),
+	})
+	if want := (memoryTotals{Reserved: errors{4, 4, 10}, Ran: 3, FalseOutOfMemory: 1, OutOfMemory: 1, FalseFits: 1}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}

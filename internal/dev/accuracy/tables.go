@@ -68,8 +68,11 @@ func isOwn(table string) bool { return table == ownTest || table == ownDevelopme
 
 // unstated returns what a table's notes say of all its rows.
 func unstated(table string) graph.Config {
-	if table == optimum {
+	switch table {
+	case optimum:
 		return graph.Config{PowerWatts: 275}
+	case "fms-acceleration.csv":
+		return graph.Config{ACReentrant: true}
 	}
 	return graph.Config{}
 }

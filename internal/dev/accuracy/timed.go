@@ -2,7 +2,6 @@ package accuracy
 
 import (
 	"math"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -35,10 +34,10 @@ func TimedOf(dataDir string, p *models.Predictor, rows []*Row, recipes []Recipe)
 		all = append(all, t)
 	}
 	for _, r := range recipes {
-		path, builtIn := filepath.Join(dataDir, "recipes", r.Table+".csv"), r.Evaluation
-		analytic, err := stepcast.Evaluate(path, stepcast.Options{Predictor: p, Mode: stepcast.Analytic})
+		builtIn := r.Evaluation
+		analytic, err := r.evaluate(dataDir, stepcast.Options{Predictor: p, Mode: stepcast.Analytic})
 		if err == nil && slices.ContainsFunc(r.Rows, func(row stepcast.EvaluatedRow) bool { return row.Prediction.Mesh != nil }) {
-			builtIn, err = stepcast.Evaluate(path, stepcast.Options{Predictor: p})
+			builtIn, err = r.evaluate(dataDir, stepcast.Options{Predictor: p})
 		}
 		if err != nil {
 			return nil, err
