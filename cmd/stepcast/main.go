@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -23,10 +24,18 @@ const (
 	exitCheckFailed = 3
 )
 
-func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
+// gcPercent lets the heap triple between collections. One prediction then ends before the first.
+const gcPercent = 200
+
+func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
+	os.Exit(run(os.Args[1:], os.Stdout, os.Stderr))
+}
 
 func run(args []string, stdout, stderr io.Writer) int {
-	root := rootCommand()
+	root := rootCommand(args...)
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -47,7 +56,9 @@ func run(args []string, stdout, stderr io.Writer) int {
 	return exitFailure
 }
 
-func rootCommand() *cobra.Command {
+// rootCommand returns the commands that args may need. The flags of all take as long to define as
+// a quarter of a prediction, so predict gets only its own.
+func rootCommand(args ...string) *cobra.Command {
 	root := &cobra.Command{
 		Use:     "stepcast",
 		Short:   "Predict the time and memory of a PyTorch training step on a GPU, without the GPU",
@@ -60,12 +71,15 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(flagError)
+	defer arrangeHelp(root)
+	if root.AddCommand(predictCommand()); len(args) > 0 && args[0] == "predict" {
+		return root
+	}
 	root.AddCommand(
-		predictCommand(), sweepCommand(), planCommand(), compareCommand(), checkCommand(), serveCommand(), recordCommand(),
+		sweepCommand(), planCommand(), compareCommand(), checkCommand(), serveCommand(), recordCommand(),
 		graphCommand(), traceCommand(), listCommand(), importCommand(), trainCommand(), calibrateCommand(), evaluateCommand(),
 		campaignCommand(), profileCommand(), measureCommand(), probeCommand(), gpuCheckCommand(), versionCommand(),
 	)
-	arrangeHelp(root)
 	return root
 }
 

@@ -34,6 +34,9 @@ func (p *Program) Release() {
 	if p.Replica != nil { // else the one stage is Graph
 		for _, s := range p.Stages {
 			spare.Graph(s.Graph)
+			for _, room := range s.Edges {
+				spare.Edges.Put(room)
+			}
 		}
 	}
 	p.Stages = nil
@@ -88,6 +91,8 @@ type Stage struct {
 	// Overhead marks the operators that only a mesh needs: collectives, and the
 	// copies and events around them. Their edges name storages, in no set order.
 	Overhead []bool
+	// Edges are the lists in which the operators' inputs and outputs lie.
+	Edges [][]int
 	// Cuts are the operators at which a micro-step's passes go on to another chunk, in order.
 	Cuts []int
 	// Reduced, unless it is 0, ends the reduction of the gradients, which follows the last

@@ -83,7 +83,11 @@ func (r *Replica) Trains() bool { return !r.Backward.Empty() }
 // lie in last, the last backward pass.
 func (r *Replica) findGradients(last Span) {
 	r.Ready, r.OfParameter = make([]int, len(r.Parameters)), make([]bool, len(r.Storages))
-	counterpart := r.align(last)
+	counterpart := func(op int) int { return op }
+	if last != r.Backward {
+		places := r.align(last)
+		counterpart = func(op int) int { return places[op-last.First] }
+	}
 	for i, p := range r.Parameters {
 		if p.Storage != graph.None {
 			r.OfParameter[p.Storage] = true
@@ -93,24 +97,18 @@ func (r *Replica) findGradients(last Span) {
 			continue
 		}
 		r.OfParameter[p.Gradient] = true
-		r.Ready[i] = counterpart[p.GradientReady-last.First]
+		r.Ready[i] = counterpart(p.GradientReady)
 		if made := r.Storages[p.Gradient].First; r.Backward.Has(made) && made > r.Ready[i] {
 			r.Ready[i] = min(made+1, r.Backward.End-1) // a new tensor, and the copy into it
 		}
 	}
 }
 
-// align returns, for each operator of a backward pass, its place in the first
-// one. A later pass differs by the additions into gradients, which go with the
+// align returns, for each operator of a later backward pass, its place in the first
+// one. It differs by the additions into gradients, which go with the
 // operator before them.
 func (r *Replica) align(pass Span) []int {
 	places, next := make([]int, pass.Len()), r.Backward.First
-	if pass == r.Backward {
-		for i := range places {
-			places[i] = pass.First + i
-		}
-		return places
-	}
 	adds := map[int]bool{}
 	for _, p := range r.Parameters {
 		adds[p.GradientReady] = p.Gradient != graph.None && r.Storages[p.Gradient].First != graph.None

@@ -94,11 +94,20 @@ func Release(calls []Call) { spareCalls.Put(calls) }
 
 // Runs returns what gives the number of times that an operator of g runs.
 func Runs(g *graph.Graph) func(op int) float64 {
-	if len(g.Repeats) == 0 {
-		return func(int) float64 { return 1 }
+	const few = 4 // a stage has one for each kind of micro-step
+	if len(g.Repeats) > few {
+		runs := g.Runs()
+		return func(op int) float64 { return float64(runs[op]) }
 	}
-	runs := g.Runs()
-	return func(op int) float64 { return float64(runs[op]) }
+	return func(op int) float64 {
+		runs := 1
+		for _, r := range g.Repeats {
+			if r.First <= op && op <= r.Last {
+				runs *= r.Count
+			}
+		}
+		return float64(runs)
+	}
 }
 
 // Cost fills in the times of a step's described calls.

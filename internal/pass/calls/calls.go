@@ -51,12 +51,12 @@ func (t *Table) Add(c graph.Call) int {
 	return len(t.List) - 1
 }
 
-// Index returns the index of c, which it adds if it is new.
+// Index returns the index of c. If it is new, it adds it with a copy of its list of arguments.
 func (t *Table) Index(c graph.Call) int {
 	if i := t.Find(&c); i != graph.None {
 		return i
 	}
-	return t.Add(c)
+	return t.Add(graph.Call{Name: c.Name, Args: slices.Clone(c.Args), Variant: c.Variant, Results: c.Results})
 }
 
 const hashedItems = 12
@@ -114,7 +114,7 @@ func equalArgs(as, bs []graph.Arg) bool {
 		case a.Keyword != b.Keyword:
 			return false
 		case a.Kind == graph.KindTensor && b.Kind == graph.KindTensor:
-			if !equalTensors(&a.Tensor, &b.Tensor) {
+			if !EqualTensors(&a.Tensor, &b.Tensor) {
 				return false
 			}
 		case a.Kind != b.Kind || a.Int != b.Int || math.Float64bits(a.Float) != math.Float64bits(b.Float) || a.Text != b.Text ||
@@ -125,7 +125,8 @@ func equalArgs(as, bs []graph.Arg) bool {
 	return true
 }
 
-func equalTensors(a, b *graph.Tensor) bool {
+// EqualTensors is [Equal] for tensors.
+func EqualTensors(a, b *graph.Tensor) bool {
 	return a.DType == b.DType && a.Host == b.Host && slices.Equal(a.Shape, b.Shape) &&
 		(slices.Equal(a.Strides, b.Strides) || a.Contiguous() && b.Contiguous())
 }

@@ -144,7 +144,7 @@ func (d *ddp) broadcastBuffers() {
 		for i, p := range b.params {
 			pieces[i] = flat(b.buffer.DType, d.t.Parameters[p].Tensor.Elements())
 		}
-		storage := d.hold(graph.Other, b.buffer.Bytes(), d.run(pass.ComputeStream, call("cat", list(pieces))))
+		storage := d.hold(graph.Other, b.buffer.Bytes(), d.run(pass.ComputeStream, call("cat", d.list(pieces))))
 		d.run(pass.ComputeStream, topology.Collective(d.config, graph.Broadcast, topology.DP, b.buffer.DType, b.buffer.Elements()).Call())
 		d.copyOut(b)
 		d.free(storage)

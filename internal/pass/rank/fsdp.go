@@ -240,9 +240,9 @@ func (f *fsdp) gather(g *group) {
 		defer f.free(loaded)
 	}
 	if g.sent[0].DType != g.kept[0].DType {
-		f.run(pass.CopyStream, call("_foreach_copy_", list(g.sent), list(g.kept)), f.allowed)
+		f.run(pass.CopyStream, call("_foreach_copy_", f.list(g.sent), f.list(g.kept)), f.allowed)
 	}
-	copied := f.run(pass.CopyStream, call("_foreach_copy_", list(g.sent), list(g.sent)), f.allowed)
+	copied := f.run(pass.CopyStream, call("_foreach_copy_", f.list(g.sent), f.list(g.sent)), f.allowed)
 	buffer := f.buffer(g)
 	g.output = f.hold(graph.Parameters, buffer.Bytes(), copied)
 	if g.gathered = copied; g.shards == 1 {
@@ -262,7 +262,7 @@ func (f *fsdp) copyOut(g *group) {
 		weights[i] = graph.Dense(buffer.DType, ranks, sizes[i])
 	}
 	rows := graph.Dense(buffer.DType, ranks, int(buffer.Elements())/ranks)
-	split := call("fsdp::split_with_sizes_copy", tensor(rows), graph.IntsArg(sizes...), graph.IntArg(1), list(weights).Named("out"))
+	split := call("fsdp::split_with_sizes_copy", tensor(rows), graph.IntsArg(sizes...), graph.IntArg(1), f.list(weights).Named("out"))
 	g.copied = f.run(pass.ComputeStream, split, g.gathered)
 	f.reads(g.output)
 	g.weights = f.hold(graph.Parameters, buffer.Bytes(), g.copied)
@@ -364,7 +364,7 @@ func (f *fsdp) pack(g *group) (op int, part graph.Tensor) {
 	rows := graph.Dense(part.DType, g.shards, int(elements))
 
 	f.free(f.reduceInput)
-	op = f.run(pass.ComputeStream, call("fsdp::chunk_cat", list(gradients), graph.IntArg(0), graph.IntArg(g.shards), tensor(rows).Named("out")), f.reduced)
+	op = f.run(pass.ComputeStream, call("fsdp::chunk_cat", f.list(gradients), graph.IntArg(0), graph.IntArg(g.shards), tensor(rows).Named("out")), f.reduced)
 	f.reduceInput = f.hold(graph.Gradients, rows.Bytes(), op)
 	for _, p := range g.trained {
 		whole := f.sums[p].storage

@@ -37,6 +37,7 @@ func Write(p *pass.Program) error {
 		}
 	}
 	t := newTemplate(p.Replica)
+	defer t.release()
 	table := t.placeCalls()
 	if c.HalfWeights() && t.dropWeightCasts() {
 		p.Warn("the graph was recorded under autocast, so it keeps fp32 activations that FSDP's 16-bit weights would avoid; time and memory are on the high side")

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/pass"
+	"github.com/stepcast/stepcast/internal/pass/spare"
 )
 
 // template is a replica, with what the ranks look up while they copy from it.
@@ -23,12 +24,13 @@ type template struct {
 	copies           []int // for each operator, its latest copy in the rank
 	storages, values []int32
 	held             []graph.Tensor // by parameter, once a rank has asked
+	lists            [][]graph.Arg  // see writer.list
 }
 
 func newTemplate(r *pass.Replica) *template {
 	t := &template{
-		Replica: r, copies: make([]int, len(r.Ops)), firstBirth: make([]int32, len(r.Ops)+2), births: make([]int32, len(r.Storages)),
-		storages: make([]int32, len(r.Storages)), values: make([]int32, len(r.Values)), held: make([]graph.Tensor, len(r.Parameters)),
+		Replica: r, copies: spare.Edges.Zeros(len(r.Ops)), firstBirth: spare.Indices.Zeros(len(r.Ops) + 2), births: spare.Indices.Zeros(len(r.Storages)),
+		storages: spare.Indices.Zeros(len(r.Storages)), values: spare.Indices.Zeros(len(r.Values)), held: make([]graph.Tensor, len(r.Parameters)),
 	}
 	for i := range r.Storages { // a counting sort, in which firstBirth ends up one place earlier
 		if first := r.Storages[i].First; first != graph.None {
@@ -45,6 +47,15 @@ func newTemplate(r *pass.Replica) *template {
 		}
 	}
 	return t
+}
+
+// release ends the use of t.
+func (t *template) release() {
+	spare.Edges.Put(t.copies)
+	for _, list := range [][]int32{t.firstBirth, t.births, t.storages, t.values} {
+		spare.Indices.Put(list)
+	}
+	*t = template{}
 }
 
 // bornAt returns the storages that an operator makes.

@@ -6,6 +6,7 @@ import (
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/pass"
 	"github.com/stepcast/stepcast/internal/pass/calls"
+	"github.com/stepcast/stepcast/internal/pass/spare"
 )
 
 // writer appends operators, storages and values to a stage. It writes no values if the
@@ -109,7 +110,8 @@ func (w *writer) carry(values []int, makes bool) []int {
 		return nil
 	}
 	if len(values) > len(w.edges) {
-		w.edges = make([]int, max(len(values), 2048))
+		room := spare.Edges.Get(max(len(values), 4096))
+		w.edges, w.out.Edges = room[:cap(room)], append(w.out.Edges, room)
 	}
 	own := w.edges[:len(values):len(values)]
 	w.edges = w.edges[len(values):]
@@ -130,11 +132,20 @@ func call(name string, args ...graph.Arg) graph.Call { return graph.Call{Name: n
 
 func tensor(t graph.Tensor) graph.Arg { return graph.TensorArg(t) }
 
-func list(tensors []graph.Tensor) graph.Arg {
+// list returns the argument for some tensors. Layers are alike, so it mostly has one already.
+func (w *writer) list(tensors []graph.Tensor) graph.Arg {
+	const kept = 16
+	lists := &w.t.lists
+	for _, args := range slices.Backward((*lists)[max(len(*lists)-kept, 0):]) {
+		if slices.EqualFunc(args, tensors, func(a graph.Arg, t graph.Tensor) bool { return calls.EqualTensors(&a.Tensor, &t) }) {
+			return graph.ListArg(args...)
+		}
+	}
 	args := make([]graph.Arg, len(tensors))
 	for i, t := range tensors {
 		args[i] = tensor(t)
 	}
+	*lists = append(*lists, args)
 	return graph.ListArg(args...)
 }
 

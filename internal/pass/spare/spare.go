@@ -75,6 +75,7 @@ var (
 	Storages   Lists[graph.Storage]
 	Values     Lists[graph.Value]
 	Parameters Lists[graph.Parameter]
+	Edges      Lists[int]
 	Bytes      Lists[int64]
 	Indices    Lists[int32]
 )
