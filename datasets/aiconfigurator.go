@@ -71,7 +71,7 @@ func aiconfiguratorCall(t *table.Table, line *table.Row) (call, reason string) {
 		return scaledCall(line)
 	}
 	if !ok {
-		return "", "a quantised matrix product"
+		return "", "a quantised matmul"
 	}
 	if op == "gemm" {
 		return "mm(" + linearOperands(dtype, size(line, "m"), size(line, "n"), size(line, "k")) + ")", ""

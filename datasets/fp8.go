@@ -30,7 +30,7 @@ func scaledCall(line *table.Row) (call, reason string) {
 	case "sglang":
 		scales = fmt.Sprintf("f32[%d,1], f32[1,%d]", m, n)
 	default:
-		return "", "a quantised matrix product whose scaling is unknown"
+		return "", "a quantised matmul whose scaling is unknown"
 	}
 	return fmt.Sprintf("_scaled_mm(%s, %s, None, None, bf16, True)", linearOperands(graph.Float8, m, n, k), scales), ""
 }

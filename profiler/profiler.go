@@ -124,7 +124,7 @@ func newProfiler(b backend.Backend, name, gpuName string) (_ *Profiler, err erro
 		return nil, err
 	}
 	if name == CUDA {
-		p.warnings = append(p.warnings, "the cuda back end times only products and convolutions; attention, norms and the rest need PyTorch")
+		p.warnings = append(p.warnings, "the cuda back end times only matmuls and convolutions; attention, norms and the rest need PyTorch")
 	}
 	if !p.gpu.IsCPU() {
 		if p.monitor, err = nvml.Open(p.device.UUID); err != nil {

@@ -56,7 +56,7 @@ resumes. With --model, the flags of the step select that step's operators instea
 	flags.StringVar(&f.shard, "shard", "", "run part `I/N` of the plan; in a Slurm array, the task's own by default")
 	flags.Uint64Var(&f.seed, "seed", 0, "another `N` draws other shapes")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the plan and its expected duration, without a device")
-	flags.BoolVar(&f.collectives, "collectives", false, "time exchanges between GPUs instead, as one of the ranks that torchrun starts")
+	flags.BoolVar(&f.collectives, "collectives", false, "time collectives between GPUs instead, as one of the ranks that torchrun starts")
 	f.device.addTo(cmd)
 	flags.StringVar(&f.device.Backend, "backend", "", "`NAME` is torch (the default where PyTorch is found) or cuda (needs no Python)")
 	f.device.addLibraries(cmd)

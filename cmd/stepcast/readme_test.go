@@ -15,6 +15,9 @@ import (
 
 var (
 	codeBlock = regexp.MustCompile("(?ms)^```([^\n]*)\n(.*?)^```")
+	// mention matches a command in backquotes, or a line of a block that has one with arguments.
+	mention     = regexp.MustCompile("(?m)(?:`|^)stepcast ([a-z-]+)( [A-Z-][^`\n]*|`)")
+	startsOnGPU = regexp.MustCompile(`^.*stepcast (campaign|profile|measure|probe|gpu-check) `)
 	// setUp matches the lines that fetch, build or test the project itself.
 	setUp = regexp.MustCompile(`(?m)^(git clone|cd stepcast|go (install|build|test)|make)\b.*$`)
 )
@@ -90,13 +93,69 @@ func runPage(t *testing.T, page string) (ran int, renewed string) {
 				t.Errorf("%s%v:\n%s", script, err, out)
 			}
 			output, ran = new(string(out)), ran+strings.Count(script, "stepcast ")
-		case slices.Contains([]string{"needs-gpu", "needs-python", "needs-network", "needs-files", "needs-time", "set-up"}, need):
+		case need == "needs-python", need == "needs-gpu" && startsOnGPU.MatchString(script):
 			checkCommandLines(t, script)
+		case need == "set-up":
+			checkCIRuns(t, block[2])
 		case need != "synopsis":
-			t.Errorf("%q is no kind of block", block[1])
+			t.Errorf("%q is no kind of block, or its first command needs no GPU:\n%s", block[1], script)
 		}
 	}
+	checkFlagsExist(t, page)
 	return ran, renewed
+}
+
+// checkCIRuns looks for the first two words of each line in the script of CI.
+func checkCIRuns(t *testing.T, script string) {
+	t.Helper()
+	ci := string(read(t, filepath.Join(testenv.Root(), ".ci", "run")))
+	for line := range strings.Lines(script) {
+		if words := strings.Fields(line); len(words) < 2 || !strings.Contains(ci, words[0]+" "+words[1]) {
+			t.Errorf("CI doesn't run %s", line)
+		}
+	}
+}
+
+// checkFlagsExist covers the commands that can't run as they stand: synopses, and those within a sentence.
+func checkFlagsExist(t *testing.T, page string) {
+	t.Helper()
+	for _, line := range mention.FindAllStringSubmatch(page, -1) {
+		root := rootCommand()
+		addCompletion(root, line[1:2])
+		cmd, _, err := root.Find(line[1:2])
+		if err != nil || cmd == root {
+			t.Errorf("%s: there is no such command", line[0])
+			continue
+		}
+		for _, name := range regexp.MustCompile(`--([a-z0-9-]+)`).FindAllStringSubmatch(line[2], -1) {
+			if cmd.Flags().Lookup(name[1]) == nil {
+				t.Errorf("%s: there is no flag %s", line[0], name[0])
+			}
+		}
+	}
+}
+
+func TestTheManualStaysShort(t *testing.T) {
+	const maxWords = 24000
+	pages, _ := filepath.Glob(filepath.Join(testenv.Root(), "docs", "*.md"))
+	words := 0
+	for _, page := range append(pages, filepath.Join(testenv.Root(), "README.md")) {
+		if filepath.Base(page) != "options.md" { // it is generated
+			words += len(strings.Fields(string(read(t, page))))
+		}
+	}
+	if words > maxWords {
+		t.Errorf("the README and docs/ hold %d words, over %d", words, maxWords)
+	}
+}
+
+func TestTheReadmesGoIsAnExampleThatRuns(t *testing.T) {
+	examples := string(read(t, filepath.Join(testenv.Root(), "example_test.go")))
+	for _, block := range codeBlock.FindAllStringSubmatch(string(read(t, filepath.Join(testenv.Root(), "README.md"))), -1) {
+		if block[1] == "go" && !strings.Contains(examples, strings.TrimSpace(block[2])) {
+			t.Errorf("example_test.go lacks %s", block[2])
+		}
+	}
 }
 
 // otherProgram returns a line that could install something or change the machine's settings, or "".

@@ -85,12 +85,12 @@ func rooflineChart(all []timedCall, bytesPerSecond float64) (c *chart, lead stri
 		}
 	}
 	if len(calls) == 0 {
-		return nil, "Products take next to none of this step's time, so memory bandwidth and launches limit it."
+		return nil, "Matmuls take next to none of this step's time, so memory bandwidth and launches limit it."
 	}
 	const headroom = 1.5
 	y := logAxis(lowY, highY)
 	y.high = headroom * highY
-	c = newChart("Each product's speed against its FLOPs for each byte", logAxis(lowX, highX), y, "FLOPs for each byte moved", "TFLOP/s")
+	c = newChart("Each matmul's speed against its FLOPs for each byte", logAxis(lowX, highX), y, "FLOPs for each byte moved", "TFLOP/s")
 	slope := bytesPerSecond / tera
 	for _, roof := range roofs {
 		start := max(c.x.low, c.y.low/slope)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -47,3 +48,10 @@ def tiny():
         "vocab_size": 256,
         "use_cache": False,
     }
+
+
+@pytest.fixture
+def manual():
+    """The manual's blocks of Python. The first needs no PyTorch."""
+    page = (CHECKOUT / "docs" / "integrations.md").read_text(encoding="utf-8")
+    return re.findall(r"(?ms)^```python\n(.*?)^```", page)

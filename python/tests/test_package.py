@@ -65,7 +65,7 @@ print(json.dumps([stepcast.predict("gpt2", batch=8, seq=1024), frame.set_index("
 """
 
 
-def test_the_wheel_installs_offline_and_gives_the_commands_numbers(binary, command, plain_python, tmp_path):
+def test_the_wheel_installs_offline_and_gives_the_commands_numbers(binary, command, plain_python, manual, tmp_path):
     checkout = Path(__file__).parents[2]
     dist = ["go", "run", "./internal/dev/cmd/dist", "-wheels", "-version=v1.2.3", f"-binary={binary}", f"-o={tmp_path}"]
     subprocess.run(dist, cwd=checkout, check=True)
@@ -85,6 +85,7 @@ def test_the_wheel_installs_offline_and_gives_the_commands_numbers(binary, comma
     assert (
         json.loads(run("stepcast", "predict", "gpt2", "--batch=8", "--seq=1024", "--json", PATH=str(scripts))) == want
     )
+    run(scripts / "python", "-c", manual[0])
 
     run(plain_python, "-m", "pip", "install", "--no-index", "--target=folder", wheel)
     assert run(plain_python, "-m", "stepcast", "list", "gpus", PYTHONPATH="folder").startswith("GPU")

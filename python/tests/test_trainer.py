@@ -52,6 +52,15 @@ def test_it_adds_the_measured_step_to_a_table_that_stepcast_reads(model, tmp_pat
     assert len(command("evaluate", table)["rows"]) == 2
 
 
+def test_the_manuals_examples_run(model, manual, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ids = torch.arange(16)
+    args = transformers.TrainingArguments(tmp_path, use_cpu=True, report_to=[], max_steps=5, save_strategy="no")
+    given = {"stepcast": stepcast, "Trainer": transformers.Trainer, "model": model, "args": args, "ids": ids[None]}
+    exec("".join(manual[1:]), given | {"data": [{"input_ids": ids, "labels": ids}] * 64})
+    assert len(list(csv.DictReader((tmp_path / "steps.csv").open()))) == 1
+
+
 def test_it_warns_before_the_first_step_that_the_run_wont_fit(model, tmp_path):
     model.register_forward_pre_hook(lambda *_: pytest.fail("the step ran"))
     with (

@@ -58,6 +58,7 @@ func Read(path string, wanted ...string) (rows []Row, warnings []string, _ error
 	case len(ignored) > 0:
 		warnings = append(warnings, fmt.Sprintf("%s: these columns have no effect: %s", path, strings.Join(ignored, ", ")))
 	}
+	repeated := map[string]bool{}
 	for i := range t.Rows {
 		row := &t.Rows[i]
 		r := Row{GPU: table.Beside(path, row.Text("gpu")), Price: row.Positive("price"), Available: DefaultAvailable}
@@ -78,7 +79,8 @@ func Read(path string, wanted ...string) (rows []Row, warnings []string, _ error
 		case !table.IsYAML(r.GPU):
 			r.GPU = spec.Name
 		}
-		if r.Name = spec.Name; slices.ContainsFunc(rows, func(old Row) bool { return old.Name == r.Name && old.Available == r.Available }) {
+		if r.Name = spec.Name; !repeated[r.Name] && slices.ContainsFunc(rows, func(old Row) bool { return old.Name == r.Name && old.Available == r.Available }) {
+			repeated[r.Name] = true
 			warnings = append(warnings, row.Errorf("%s is listed again, and its lowest price counts", r.Name).Error())
 		}
 		rows = append(rows, r)

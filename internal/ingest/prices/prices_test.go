@@ -33,6 +33,12 @@ func TestListsAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestAGPUThatIsListedManyTimesGetsOneWarning(t *testing.T) {
+	if rows, warnings, err := read(t, "gpu,price\nH100,2\nH100,3\nH100,4\n"); err != nil || len(rows) != 3 || len(warnings) != 1 {
+		t.Errorf("got %v, %q, %v", rows, warnings, err)
+	}
+}
+
 func TestBadListsNameTheCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"gpu,price\nH100,2\nH1000,3\n":     `prices.csv:3: GPU "H1000" is unknown`,
