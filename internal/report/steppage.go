@@ -103,7 +103,7 @@ func memoryCard(p *stepcast.Prediction) card {
 	return memory
 }
 
-const noRemedy = "No smaller batch, checkpointing, sharding or larger GPU makes it fit."
+const noRemedy = "No smaller batch, checkpointing, sharding or larger GPU makes it fit. stepcast plan --gpus N also tries splitting the model."
 
 func remedyRows(remedies []stepcast.Remedy) grid {
 	table := grid{Columns: []string{"It would fit with", "Step", "samples/s", "Memory"}}

@@ -59,12 +59,18 @@ func (s Subject) Advise(config graph.Config) (found []Remedy, warning string, er
 		a.peak = asked.Memory
 		asked.Release()
 	}
-	if a.peak.Phase == graph.Optimizer { // when the activations are gone, so fewer of them leave the peak as it is
-		found = a.all(a.expandable, a.fused, a.syncedEachStep, a.shardedOptimizer, a.halved, a.narrowed)
-	} else {
-		found = a.all(a.expandable, a.checkpointed, a.selective, a.compiled, a.accumulated, a.fused, a.fusedLoss, a.syncedEachStep,
-			a.shardedOptimizer, a.offloadedActivations, a.smaller, a.withSDPA, a.halved, a.narrowed)
+	// In the optimizer's step the activations are gone, so fewer of them leave a peak there as it is.
+	onActivations := func(change func() *Remedy) func() *Remedy {
+		if a.peak.Phase == graph.Optimizer {
+			return func() *Remedy { return nil }
+		}
+		return change
 	}
+	found = a.all(
+		a.expandable, onActivations(a.checkpointed), onActivations(a.selective), onActivations(a.compiled), onActivations(a.accumulated),
+		a.fused, onActivations(a.fusedLoss), a.syncedEachStep, a.shardedOptimizer,
+		onActivations(a.offloadedActivations), onActivations(a.smaller), onActivations(a.withSDPA), a.halved, a.narrowed,
+	)
 	changes := []graph.Config{{}, {AC: "full"}}
 	if len(found) == 0 {
 		// More GPUs for a smaller batch are worth naming only if one won't do.
