@@ -72,9 +72,10 @@ func TestAnotherModelIsNoSpelling(t *testing.T) {
 
 func TestKeysThatCantBeFollowedAreRefused(t *testing.T) {
 	for keys, want := range map[string]string{
-		`"attn_implementation": "flex_attention"`: `"flex_attention", is not modelled; choose another with --attention`,
-		`"experts_implementation": "batched_mm"`:  `experts_implementation "batched_mm" is not modelled`,
-		`"chunk_size_feed_forward": 8`:            "chunk_size_feed_forward is not modelled",
+		`"attn_implementation": "flex_attention"`:             `"flex_attention", is not modelled; choose another with --attention`,
+		`"experts_implementation": "batched_mm"`:              `experts_implementation "batched_mm" is not modelled`,
+		`"chunk_size_feed_forward": 8`:                        "chunk_size_feed_forward is not modelled",
+		`"per_layer_config": {"1": {"intermediate_size": 8}}`: "per_layer_config is not modelled",
 	} {
 		model, err := llamaWith(", " + keys).model()
 		if err == nil {
@@ -86,9 +87,26 @@ func TestKeysThatCantBeFollowedAreRefused(t *testing.T) {
 	}
 }
 
+func TestMistralFollowsLayerTypes(t *testing.T) {
+	masked := func(types string) int {
+		g := built(t, small("mistral", "MistralForCausalLM", smallDecoder+`, "sliding_window": 8`+types), "task=eval precision=bf16")
+		count := 0
+		for _, op := range g.Ops {
+			if c := g.Calls[op.Call]; strings.Contains(c.Name, "attention") && len(c.Tensors()) > 3 {
+				count++
+			}
+		}
+		return count
+	}
+	if all, one := masked(""), masked(`, "layer_types": ["full_attention", "sliding_attention"]`); all != 2 || one != 1 {
+		t.Errorf("%d layers have a mask, and %d with layer_types; want 2 and 1", all, one)
+	}
+}
+
 func TestOnlySoundConfigsAreLeftToTheTracer(t *testing.T) {
 	for config, want := range map[string]bool{
 		`{"model_type": "bloom"}`:                     true,
+		`{"model_type": "gpt2", "is_causal": false}`:  true,
 		`{"model_type": "falcon", "alibi": true}`:     true,
 		`{"model_type": "llama", "hidden_size": "x"}`: false,
 	} {

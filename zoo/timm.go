@@ -1,6 +1,7 @@
 package zoo
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -16,7 +17,7 @@ func lookupTimm(name string) (*Model, error) {
 	models, bare := vision.Timm(), strings.TrimPrefix(name, timmScheme)
 	sizes, known := models[bare]
 	if !known {
-		return nil, spec.Unsupported(names.Unknown("timm model", bare, slices.Sorted(maps.Keys(models))))
+		return nil, spec.Unsupported(fmt.Errorf("without Python, %w", names.Unknown("timm model", bare, slices.Sorted(maps.Keys(models)))))
 	}
 	model := sizes.Model()
 	model.WeightDecay = spec.WeightDecay

@@ -29,6 +29,9 @@ func debertaV2(c config) []class {
 		c.Size("embedding_size", b.width) != b.width || !c.Flag("legacy", true) {
 		c.Unmodelled("model_type", "DeBERTa is modelled only as its version 3 is configured")
 	}
+	if c.Size("attention_head_size", b.headSize) != b.headSize {
+		c.Unmodelled("attention_head_size", "attention_head_size is modelled only as hidden_size / num_attention_heads")
+	}
 	b.embeddings, b.context, b.attention, b.keepsStates = a.newEmbeddings, a.newContext, a.attention, true
 	e := b.encoder(c, "deberta", 0)
 	predict := func(root *nn.Module, embeddings *nn.Tensor) function {

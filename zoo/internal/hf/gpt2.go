@@ -41,6 +41,7 @@ func (c config) gpt2() *gpt2Config {
 
 func gpt2(c config) []class {
 	g := c.gpt2()
+	c.staysCausal()
 	return languageModel{
 		prefix: "GPT2", attribute: "transformer", lmClass: "GPT2LMHeadModel", layerClass: "GPT2Block", backbone: g.backbone,
 		tagger: "classifier", positions: g.positions, tied: c.Flag("tie_word_embeddings", true), inlineLoss: true,

@@ -63,6 +63,7 @@ func Parse(name string, text []byte) (spec.Model, error) {
 		return spec.Model{}, c.Err()
 	}
 	chosen, keys := c.choose(f.read(c)), c.stepKeys()
+	c.refuseVariants()
 	model := chosen.model
 	model.WeightDecay, model.Defaults = spec.WeightDecay, keys.defaults.Over(model.Defaults)
 	if f.traits&lacksSDPA != 0 && keys.foreignAttention == "" {

@@ -45,12 +45,28 @@ func (c config) stepKeys() stepKeys {
 	if name := c.implementation("experts_implementation"); name != "" && name != "grouped_mm" {
 		c.Fail("experts_implementation", "experts_implementation %q is not modelled, only grouped_mm", name)
 	}
-	for _, key := range []string{"chunk_size_feed_forward", "pruned_heads"} {
-		if value := c.Value(key); value != nil && value != 0.0 && !isEmptyObject(value) {
-			c.Unmodelled(key, "%s is not modelled", key)
-		}
+	if c.Nested("fusion_config").Len() > 0 {
+		c.Warn("fusion_config is left out: the modules that it fuses are costed as they are written")
 	}
 	return k
+}
+
+// refuseVariants fails on the keys with which the library changes any family's layers.
+func (c config) refuseVariants() {
+	for _, part := range []config{c, c.object("text_config"), c.object("vision_config")} {
+		for _, key := range []string{"chunk_size_feed_forward", "pruned_heads", "per_layer_config"} {
+			if value := part.Value(key); value != nil && value != 0.0 && !isEmptyObject(value) {
+				c.Unmodelled(key, "%s is not modelled", key)
+			}
+		}
+	}
+}
+
+// staysCausal is for the decoders that don't follow is_causal.
+func (c config) staysCausal() {
+	if !c.Flag("is_causal", true) {
+		c.Unmodelled("is_causal", "is_causal: false is not modelled for this model_type")
+	}
 }
 
 // bitsAndBytes returns the value of --quantize that a quantization_config stands for, or "" if

@@ -14,7 +14,14 @@ func (c config) llama(prefix string) *decoder {
 	return d
 }
 
-func mistral(c config) *decoder { return c.mistral("Mistral", 4096) }
+// mistral follows layer_types, for which the auto classes load the config as Ministral's.
+func mistral(c config) *decoder {
+	d := c.mistral("Mistral", 4096)
+	window := d.windows[0]
+	d.setWindow(0)
+	d.readWindows(c, window, not(noLayer))
+	return d
+}
 
 func mixtral(c config) *decoder {
 	d := c.mistral("Mixtral", 0)

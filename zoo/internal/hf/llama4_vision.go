@@ -26,6 +26,9 @@ func llama4(c config) []class {
 		merge:        max(int(math.Round(1/vision.ratio("pixel_shuffle_ratio", 0.5))), 1),
 		adapterWidth: vision.Size("projector_input_dim", 4096), adapterOut: vision.Size("projector_output_dim", 4096),
 	}
+	if vision.Probability("projector_dropout", 0) > 0 {
+		c.Unmodelled("projector_dropout", "projector_dropout is not modelled")
+	}
 	model := visionLanguage{decoder: llama4Text(c.object("text_config")), towerLayer: "Llama4VisionEncoderLayer"}
 	base := textModel(0, model.decoder.classOfLayers())
 	return model.takingImages([]class{newClass("Llama4ForConditionalGeneration", "causal-lm", base,

@@ -51,6 +51,9 @@ func mpt(c config) []class {
 			c.Warn("attn_config's %s is left out: attention is costed as plain and causal", key)
 		}
 	}
+	if attention.Text("attn_impl", "") == "torch" {
+		c.Warn("attn_config's attn_impl is left out: attention is fused unless you give --attention eager")
+	}
 	if slices.Contains(c.Names("architectures", "class names"), "MptForCausalLM") {
 		c.Warn("the step is that of llm-foundry's MPT; `stepcast trace` gives that of transformers' MptForCausalLM, whose attention is eager")
 	}

@@ -24,6 +24,7 @@ func gptNeoX(c config) []class {
 	}
 	g.headSize = c.Quotient("hidden_size", g.width, "num_attention_heads", c.Size("num_attention_heads", 64))
 	g.rotaryWidth = c.rotaryWidth(g.headSize, "rotary_pct", 0.25)
+	c.staysCausal()
 	return languageModel{
 		prefix: "GPTNeoX", attribute: "gpt_neox", layerClass: "GPTNeoXLayer", backbone: g.backbone,
 		tagger: "classifier", tied: c.Flag("tie_word_embeddings", false), inlineLoss: true,

@@ -38,6 +38,7 @@ func opt(c config) []class {
 	if c.Probability("layerdrop", 0) > 0 {
 		c.Warn("layerdrop is left out: every layer runs")
 	}
+	c.staysCausal()
 	return languageModel{
 		prefix: "OPT", attribute: "model", layerClass: "OPTDecoderLayer", backbone: o.backbone,
 		positions: o.positions, tied: c.Flag("tie_word_embeddings", true), inlineLoss: true,
