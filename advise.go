@@ -72,10 +72,12 @@ func (s subject) advise(config graph.Config) (remedies []Remedy, warning string,
 		return nil, "", err
 	}
 	found, warning, err := s.Advise(config)
-	if s.model.Traced() {
-		warning = "the search for changes that make the step fit tried only those that need no new trace; try --ac full or a smaller --batch, or stepcast plan"
-	}
-	if found != nil {
+	switch {
+	case s.model.Traced():
+		warning = "only the changes that need no new trace were tried to make the step fit; stepcast plan also tries smaller batches and checkpointing"
+	case s.model.Finished() && len(found) == 0:
+		warning = "a graph file's batch and checkpointing are fixed, so no change to them was tried to make the step fit"
+	case found != nil:
 		remedies = []Remedy{}
 	}
 	for _, r := range found {
