@@ -24,7 +24,7 @@ const (
 	pipelineFile = "model_index.json"
 )
 
-const maxAdapterBytes = 16 << 20
+const maxConfigBytes = 16 << 20
 
 func exists(path string) bool {
 	_, err := os.Stat(path)
@@ -49,10 +49,27 @@ func openFolder(folder string) (*Model, error) {
 func openPipeline(folder string) (*Model, error) {
 	for _, part := range []string{"transformer", "unet"} {
 		if path := filepath.Join(folder, part, configFile); exists(path) {
-			return openFile(path)
+			return openDenoiser(path, filepath.Join(folder, "vae", configFile))
 		}
 	}
 	return nil, fmt.Errorf("%s: is a diffusers pipeline, but has neither transformer/%s nor unet/%s", folder, configFile, configFile)
+}
+
+// openDenoiser also reads the VAE's config, if there is one, which says how many latents an image has.
+func openDenoiser(path, vae string) (*Model, error) {
+	m, err := openFile(path)
+	if err != nil || m.foreign == nil || !exists(vae) {
+		return m, err
+	}
+	text, err := table.ReadText(vae, maxConfigBytes)
+	if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(text, &map[string]any{}); err != nil {
+		return nil, fmt.Errorf("%s: %w", vae, err)
+	}
+	m.foreign.VAE = string(text)
+	return m, nil
 }
 
 // adapter holds the keys of a PEFT adapter's config that change the step.
@@ -74,7 +91,7 @@ var unmodelledAdapterKeys = []string{
 
 // openAdapter returns an adapter's base model, with the adapter's settings as its defaults.
 func openAdapter(path string) (*Model, error) {
-	data, err := table.ReadText(path, maxAdapterBytes)
+	data, err := table.ReadText(path, maxConfigBytes)
 	if err != nil {
 		return nil, err
 	}

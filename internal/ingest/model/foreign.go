@@ -24,6 +24,7 @@ type foreign struct {
 	Library string `json:"library"`
 	Class   string `json:"class"`            // empty where the config says
 	Config  string `json:"config,omitempty"` // the file's text, which may hold Infinity
+	VAE     string `json:"vae,omitempty"`    // the text of the config beside a denoiser's
 	origin
 
 	name string
@@ -53,9 +54,13 @@ func fromConfig(name string, data []byte, from origin) (*Model, error) {
 	var keys struct {
 		Class string `json:"_class_name"`
 		Type  string `json:"model_type"`
+		Timm  string `json:"architecture"`
 	}
-	if json.Unmarshal([]byte(f.Config), &keys) != nil || keys.Class == "" || keys.Type != "" {
+	switch {
+	case json.Unmarshal([]byte(f.Config), &keys) != nil || keys.Type != "" || keys.Class+keys.Timm == "":
 		return nil, err
+	case keys.Class == "":
+		return nil, fmt.Errorf("%s: is the config of a timm model; name that as timm:%.80s", name, keys.Timm)
 	}
 	f.Library, f.Class = "diffusers", keys.Class
 	f.why = fmt.Errorf("%s: is a diffusers %s, which only `stepcast trace` builds", name, keys.Class)

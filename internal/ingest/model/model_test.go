@@ -101,6 +101,7 @@ func TestRefusals(t *testing.T) {
 		{adapterFile, `{}`, "there is no base_model_name_or_path"},
 		{pipelineFile, `{}`, "has neither transformer/config.json nor unet/config.json"},
 		{configFile, `{"_class_name": "UNet2DConditionModel"}`, "set STEPCAST_PYTHON to a Python that has diffusers"},
+		{configFile, `{"architecture": "resnet50", "num_classes": 1000}`, "name that as timm:resnet50"},
 		{configFile, tinyBloom, "set STEPCAST_PYTHON to a Python that has transformers"},
 	} {
 		inFolder(t, map[string]string{"base/config.json": tinyLlama, "m/" + c.file: c.text})
@@ -168,6 +169,7 @@ var libraryFiles = map[string]string{
 		"joint_attention_dim": 32, "pooled_projection_dim": 16, "guidance_embeds": true}`,
 	"wan/transformer/config.json": `{"_class_name": "WanTransformer3DModel", "num_layers": 2, "num_attention_heads": 2, "ffn_dim": 64,
 		"text_dim": 32, "patch_size": [1, 2, 2]}`,
+	"wan/vae/config.json": `{"scale_factor_spatial": 16}`,
 	"mamba.json": `{"model_type": "mamba2", "num_hidden_layers": 1, "hidden_size": 64, "num_heads": 2, "n_groups": 1, "vocab_size": 100,
 		"time_step_limit": [0.0, {"__float__": "Infinity"}]}`,
 	"audio.json": `{"model_type": "audio-spectrogram-transformer", "architectures": ["ASTForAudioClassification"], "num_hidden_layers": 1}`,
@@ -189,7 +191,7 @@ func TestLibrariesBuildWhatTheZooLacks(t *testing.T) {
 	}{
 		{model: "sdxl", warning: "the denoiser's alone"},
 		{model: "flux-dev", options: graph.Config{Image: 64, LoRA: 4, LoRAModules: []string{"to_q"}}, warning: "the denoiser's alone"},
-		{model: "wan", options: graph.Config{Image: 64, AC: "full"}, warning: "81 frames"},
+		{model: "wan", options: graph.Config{Image: 64, AC: "full"}, warning: "81 frames of 4 by 4 latents"},
 		{model: "mamba.json", options: graph.Config{Seq: 16}, warning: "slow path is traced"},
 		{model: "audio.json"},
 		{model: "image.json", options: graph.Config{Seq: 16}, warning: "seq=16 is ignored"},

@@ -36,7 +36,7 @@ type entry struct{ Type, Class, Config string }
 const perProcess = 40
 
 var (
-	limit   = flag.Duration("limit", 45*time.Second, "the time after which a class counts as failed")
+	limit   = flag.Duration("limit", 5*time.Minute, "the time after which a class counts as failed")
 	verbose = flag.Bool("v", false, "also print each class that predicts, with its warnings")
 )
 

@@ -46,6 +46,9 @@ def resolve(recipe: Keys, options: Options, config: Keys) -> tuple[Keys, Options
     """Return the full recipe, and the options and the header's config with the model's own defaults."""
     network = dict(recipe["networks"][0])
     network["config"] = with_floats(json.loads(network.get("config") or "{}"))
+    if network["library"] == "diffusers":
+        stride = denoisers.stride(json.loads(network.get("vae") or "{}"), network["config"])
+        options = dataclasses.replace(options, stride=stride)
     complete = {"transformers": _transformers, "timm": _timm, "diffusers": _diffusers}[network["library"]]
     kind, sizes = complete(network, options)
     unused = {"seq", "image"} - sizes.keys()
@@ -80,8 +83,8 @@ def _timm(network: dict[str, Any], _options: Options) -> tuple[str, dict[str, in
     return "image-classification", {"image": card.input_size[-1] if card else 224}
 
 
-def _diffusers(network: dict[str, Any], _options: Options) -> tuple[str, dict[str, int]]:
-    return "denoiser", denoisers.sizes(network["class"], network["config"])
+def _diffusers(network: dict[str, Any], options: Options) -> tuple[str, dict[str, int]]:
+    return "denoiser", denoisers.sizes(network["class"], network["config"], options)
 
 
 def _transformers(network: dict[str, Any], options: Options) -> tuple[str, dict[str, int]]:

@@ -1,6 +1,7 @@
 """Builds the networks that a recipe names, with random weights."""
 
 import collections
+import contextlib
 import copy
 import functools
 import importlib
@@ -49,6 +50,8 @@ def checkpoint_modules(
     """Checkpoint each module whose class or path is named, and keep its path."""
     skipped = {module for network in frozen for module in network.modules()}
     if list(names) == [ALL_LAYERS]:
+        if ac == "full" and not reentrant and _own_checkpointing(root):
+            return
         names = _library_layers(root) or repeated_layers(root)
     unused = set(names)
     every, seen = int(ac.removeprefix("every-")) if ac.startswith("every-") else 1, collections.Counter[type]()
@@ -60,6 +63,17 @@ def checkpoint_modules(
             module._call_impl = functools.partial(_checkpointed, module, reentrant, ac == "selective")
     if unused:
         raise StepError(f"no module to checkpoint has the class or path {', '.join(sorted(unused))}")
+
+
+def _own_checkpointing(root: Any) -> bool:
+    """Switch on the checkpoints of diffusers or timm, and report whether the model has those."""
+    if getattr(root, "_supports_gradient_checkpointing", False):
+        root.enable_gradient_checkpointing(functools.partial(checkpoint, use_reentrant=False, preserve_rng_state=False))
+        return True
+    with contextlib.suppress(AttributeError, AssertionError):  # timm's models assert that they have none
+        root.set_grad_checkpointing(True)
+        return True
+    return False
 
 
 def _library_layers(root: nn.Module) -> list[str]:

@@ -48,12 +48,13 @@ class Options:
     padding_mask: bool = False
     ac_reentrant: bool = False
     device: str = "cpu"
+    stride: int = 8  # of a denoiser's VAE: pixels for each latent, along one side
     given: frozenset[str] = frozenset()  # the options that are set, and not defaults
 
     @classmethod
     def read(cls, request: dict[str, Any], device: str = "cpu") -> "Options":
         """Take a request's options over its defaults, and refuse one that no field stands for."""
-        known = {field.name for field in dataclasses.fields(cls)} - {"device", "given"}
+        known = {field.name for field in dataclasses.fields(cls)} - {"device", "stride", "given"}
         defaults, chosen = request.get("defaults", {}), request["options"]
         others = chosen.keys() - known - _RELEASES
         if unknown := sorted(key for key in others if chosen[key] != defaults.get(key)):

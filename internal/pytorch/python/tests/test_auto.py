@@ -66,3 +66,14 @@ def test_arithmetic_on_sizes_stays_on_the_host():
 def test_a_failure_says_what_to_do(cls, model_type, config, options, message):
     with pytest.raises(StepError, match=message):
         traced(cls, model_type, config, **options)
+
+
+def test_a_unet_is_checkpointed_as_diffusers_does_it():
+    blocks = {"down_block_types": ["DownBlock2D"] * 2, "up_block_types": ["UpBlock2D"] * 2, "add_attention": False}
+    config = blocks | {"block_out_channels": [32, 32], "layers_per_block": 1, "sample_size": 8, "in_channels": 3}
+    network = {"library": "diffusers", "class": "UNet2DModel", "config": json.dumps(config)}
+    request = {"model": "test", "config": {}, "defaults": OPTIONS, "target": H100}
+    g = trace(request | {"options": {"ac": "full"}, "recipe": {"step": "auto", "networks": [network]}})
+    again = {g["modules"][op["module"]]["path"] for op in g["ops"] if op.get("recompute")}
+    assert again and all(".resnets." in path for path in again)
+    assert g["config"]["image"] == 8
