@@ -164,7 +164,7 @@ func (s subject) refit(run *launch.Run, asked *Prediction) []Remedy {
 
 // planLaunch is [PlanMarket] for a launch file. It searches the micro-batch and the
 // checkpoints, and keeps the file's samples in a step and its way to use the GPUs. Where
-// prices decide on their number, the mesh is free.
+// prices decide on their number, the mesh is any that the file's tool can run.
 func planLaunch(path string, config graph.Config, goal Goal, market Market, opts Options) (*Plan, error) {
 	if goal.GPUs > 0 {
 		opts.Launch.GPUs = goal.GPUs
@@ -190,7 +190,7 @@ func planLaunch(path string, config graph.Config, goal Goal, market Market, opts
 	}
 	open = open.Filter(func(o graph.Option) bool { return !slices.Contains(tried, o.Key) || config.Get(o.Key) != "" })
 	opts.Launch = LaunchOptions{}
-	p, err := PlanMarket(run.Model, open, goal, market, opts)
+	p, err := planMarket(run.Model, open, goal, market, opts, run.ToolRuns)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

@@ -106,6 +106,28 @@ func TestPricesKeepTheFilesSamplesInAStep(t *testing.T) {
 	}
 }
 
+// With one sample in a step, a second GPU can only take a part of the model.
+func TestAPlanOffersOnlyMeshesThatTheFilesToolRuns(t *testing.T) {
+	for text, want := range map[string][]string{
+		"base_model: a/b\nmicro_batch_size: 1\n":                                                       {"", "tp=2"},
+		"model_name_or_path: a/b\nstage: sft\nfinetuning_type: full\nper_device_train_batch_size: 1\n": {""},
+	} {
+		opts := stepcast.Options{Launch: stepcast.LaunchOptions{Text: []byte(text), Model: small(t)}}
+		market := stepcast.Market{Offers: []stepcast.Offer{{GPU: "A100", Price: 1.3, Available: 2}}}
+		plan, err := stepcast.PlanMarket("pasted", graph.Config{}, stepcast.Goal{Tokens: 1e8, GlobalBatch: 1}, market, opts)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var meshes []string
+		for _, c := range plan.Choices {
+			meshes = append(meshes, c.Prediction.Assumptions.Mesh)
+		}
+		if !slices.Equal(meshes, want) {
+			t.Errorf("%q is offered %q, want %q", text, meshes, want)
+		}
+	}
+}
+
 // With two lengths, the chance of each batch is known in closed form.
 func TestRealLengthsGiveTheMeanTimeAndTheWorstMemory(t *testing.T) {
 	model, base := small(t), graph.Config{Batch: 2, Seq: 2048, Batching: "longest", PaddingMask: true}

@@ -58,6 +58,11 @@ func PlanMarket(model string, config graph.Config, goal Goal, market Market, opt
 	if opts.isLaunch(model) {
 		return planLaunch(model, config, goal, market, opts)
 	}
+	return planMarket(model, config, goal, market, opts, nil)
+}
+
+// planMarket searches only the meshes that runs accepts, if that isn't nil.
+func planMarket(model string, config graph.Config, goal Goal, market Market, opts Options, runs func(graph.Mesh) bool) (*Plan, error) {
 	config, err := config.Canonical()
 	if err != nil {
 		return nil, err
@@ -98,7 +103,7 @@ func PlanMarket(model string, config graph.Config, goal Goal, market Market, opt
 		return nil, err
 	}
 	for i := range m.Offers {
-		m.Offers[i].Model = opened
+		m.Offers[i].Model, m.Offers[i].Runs = opened, runs
 	}
 	found, err := m.Plan(config, search.Goal(goal))
 	if err = cmp.Or(f.ctx.Err(), done(), err); err != nil { // a search takes an error to rule out one step

@@ -211,7 +211,7 @@ func (p planner) layouts(gpus, layers int, base graph.Config) (meshes []graph.Me
 	}
 	for _, tp := range divisors(gpus) {
 		for _, pp := range divisors(gpus / tp) {
-			if gpus > node && node%tp != 0 || pp > layers {
+			if gpus > node && node%tp != 0 || pp > layers || p.Runs != nil && !p.Runs(graph.Mesh{TP: tp, PP: pp}) {
 				continue
 			}
 			for _, cp := range contexts {

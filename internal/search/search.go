@@ -35,6 +35,8 @@ type Subject struct {
 	Lengths func(option string) ([]int32, error)
 	// Context, if not nil, fails every step that is started after it has ended.
 	Context context.Context
+	// Runs, if not nil, leaves a search for meshes only those that the user's trainer can run.
+	Runs func(graph.Mesh) bool
 
 	// A [Market] sets these. bestOnly has a mesh search stop at its one fastest choice.
 	bestOnly bool

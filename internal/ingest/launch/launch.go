@@ -79,6 +79,14 @@ type tool struct {
 	harmless string
 	// levers are the edits that save memory.
 	levers levers
+	// hasPipelines and lacksTP tell which axes of a mesh its files can ask for.
+	hasPipelines, lacksTP bool
+}
+
+// ToolRuns reports whether the file's tool has the mesh's tensor and pipeline parallelism.
+func (r *Run) ToolRuns(mesh graph.Mesh) bool {
+	t := tools[slices.IndexFunc(tools, func(t *tool) bool { return t.name == r.Tool })]
+	return (mesh.PP <= 1 || t.hasPipelines) && (mesh.TP <= 1 || !t.lacksTP)
 }
 
 // tools are in the order in which a file is tried against their marks.

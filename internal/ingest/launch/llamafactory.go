@@ -5,7 +5,8 @@ import "cmp"
 // LLaMA-Factory of August 2026: hparams/ for the keys and their defaults, model/adapter.py for
 // the types, and model/model_utils/ for attention, quantization and Liger.
 var llamaFactory = tool{
-	name: "llama-factory",
+	name:    "llama-factory",
+	lacksTP: true,
 	marks: `stage finetuning_type cutoff_len template lora_rank lora_target dataset_dir quantization_bit flash_attn pure_bf16
 		enable_liger_kernel use_unsloth neat_packing disable_gradient_checkpointing`,
 	read: (*reader).readLLaMAFactory,

@@ -8,9 +8,10 @@ import (
 // torchtitan 0.2.1: config/job_config.py for the keys and their defaults, train.py for the
 // batches, and run_train.sh for the allocator. The second spellings are those of 0.1 and before.
 var torchtitan = tool{
-	name:  "torchtitan",
-	marks: "model.flavor training.seq_len training.local_batch_size parallelism.data_parallel_shard_degree job.dump_folder",
-	read:  (*reader).readTorchtitan,
+	name:         "torchtitan",
+	hasPipelines: true,
+	marks:        "model.flavor training.seq_len training.local_batch_size parallelism.data_parallel_shard_degree job.dump_folder",
+	read:         (*reader).readTorchtitan,
 	harmless: `job profiling metrics lr_scheduler checkpoint comm memory_estimation validation debug model.hf_assets_path model.tokenizer_path
 		model.print_after_conversion optimizer.lr optimizer.beta? optimizer.eps optimizer.weight_decay training.data* training.*steps training.max_norm
 		training.gc_* training.seed *.precompute_float8_dynamic_scale_for_fsdp *.filter_fqns quantize.linear.mx quantize.grouped_mm
