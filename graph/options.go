@@ -173,7 +173,7 @@ func (o *Option) get(c *Config) string {
 // set leaves c as it is if text is no value of the option.
 func (o *Option) set(c *Config, text string) error {
 	switch field := o.field(c); field.Kind() {
-	case reflect.Bool, reflect.Pointer: // a pointer is a switch that is on unless it is set
+	case reflect.Bool, reflect.Pointer: // a pointer is a switch that may be on unless it is set
 		on, err := strconv.ParseBool(strings.ToLower(text))
 		if err != nil {
 			return fmt.Errorf("%s must be true or false, not %q", o.Key, text)

@@ -86,7 +86,7 @@ var rules = []rule{
 		return c.Compile == "cuda-graphs" && (c.Offloads("activations") || c.Offloads("parameters"))
 	},
 		"CUDA graphs need tensors that stay in place; use --compile"},
-	{"ac,ac_reentrant", func(c Config) bool { return c.AC == "selective" && c.ACReentrant }, "PyTorch selects operators only without reentrancy"},
+	{"ac,ac_reentrant", func(c Config) bool { return c.AC == "selective" && c.Reentrant() }, "PyTorch selects operators only without reentrancy"},
 	{"zero", func(c Config) bool { return c.Zero == 3 }, "stage 3 is written as a mesh, such as fsdp=8"},
 	{"zero,mesh", func(c Config) bool { return c.Zero > 0 && c.Degrees().FSDP > 1 }, "fsdp shards all that ZeRO does; give one of them"},
 	{"zero,offload", func(c Config) bool { return c.Zero > 0 && c.Offloads("parameters") },

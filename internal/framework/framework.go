@@ -55,7 +55,7 @@ type Row struct {
 var rows = map[string]Row{
 	// megatron/training/arguments.py. Its model is zoo/internal/megatron.
 	"megatron": {
-		Defaults: graph.Config{Precision: "amp-bf16", Optimizer: "adamw", OptimizerImpl: "fused", ACReentrant: true},
+		Defaults: graph.Config{Precision: "amp-bf16", Optimizer: "adamw", OptimizerImpl: "fused", ACReentrant: new(true)},
 		AllAxes:  true, Checkpointing: []string{"none", "attention", "full"},
 		OwnLoop: true,
 	},
@@ -93,6 +93,17 @@ func EndsApart(c graph.Config) bool {
 // FlatFSDP reports whether the step runs FSDP 1. Trainer had no other before PyTorch 2.6.
 func FlatFSDP(c graph.Config) bool {
 	return c.FSDPVersion == "1" || c.FSDPVersion == "" && !Of(c).OwnLoop && !c.TorchAtLeast(2, 6)
+}
+
+// KeepsInputs reports whether a step's frozen blocks hold on to their inputs, provided that
+// their checkpoints are reentrant.
+func KeepsInputs(c graph.Config) bool { return c.LoRA > 0 && c.Degrees().FSDP > 1 && FlatFSDP(c) }
+
+// TakesReentrant reports whether a step that doesn't say is taken to checkpoint reentrantly. That
+// is the default of gradient_checkpointing_enable in transformers 4, and under [KeepsInputs] it
+// doubles the checkpoints' memory. Elsewhere the two kinds differ little.
+func TakesReentrant(c graph.Config) bool {
+	return KeepsInputs(c) && c.Transformers == "4.46" && !Of(c).OwnLoop && c.AC == "full" && len(c.ACModules) == 0
 }
 
 // JoinsQKV reports whether the step's attention has one linear layer for its three inputs.

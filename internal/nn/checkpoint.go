@@ -103,7 +103,7 @@ func (v *saved) release() {
 // checkpointed runs forward as torch.utils.checkpoint does.
 func checkpointed[T any](m *Module, x *Tensor, forward func(*Tensor) T, others []*Tensor) T {
 	s := m.s
-	outer, reentrant := s.region, s.Config().ACReentrant
+	outer, reentrant := s.region, s.Config().Reentrant()
 	if reentrant && !x.RequiresGrad() && x.DType().IsFloat() { // trainers have the embeddings' output ask for one
 		x = x.detached()
 		x.from = edge{node: &node{s: s, outputs: make(grads, 1)}}

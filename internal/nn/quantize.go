@@ -158,7 +158,7 @@ func int8Linear(x, weight, scales, bias *Tensor) (out *Tensor) {
 	})
 	// It holds x in an attribute of its context, which only a reentrant checkpoint drops.
 	held := x
-	if s.Config().ACReentrant {
+	if s.Config().Reentrant() {
 		n.save(x)
 		held = nil
 	}

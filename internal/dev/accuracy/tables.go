@@ -68,11 +68,8 @@ func isOwn(table string) bool { return table == ownTest || table == ownDevelopme
 
 // unstated returns what a table's notes say of all its rows.
 func unstated(table string) graph.Config {
-	switch table {
-	case optimum:
+	if table == optimum {
 		return graph.Config{PowerWatts: 275}
-	case "fms-acceleration.csv":
-		return graph.Config{ACReentrant: true}
 	}
 	return graph.Config{}
 }

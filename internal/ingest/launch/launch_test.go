@@ -67,7 +67,7 @@ func TestAbsentKeysTakeTheToolsDefaults(t *testing.T) {
 	for text, want := range map[string]string{
 		"base_model: maker/model": "batch=1 seq=512 accumulate=1 precision=bf16-amp batching=longest allocator=expandable" + fused,
 		factoryFile:               "batch=8 seq=2048 accumulate=1 precision=bf16 batching=longest padding_mask=true lora=8 lora_modules=all-linear ac=full ac_reentrant=true" + fused,
-		trlFile:                   "batch=8 seq=1024 accumulate=1 precision=amp-bf16 batching=longest padding_mask=true ac=full loss=fused" + fused,
+		trlFile:                   "batch=8 seq=1024 accumulate=1 precision=amp-bf16 batching=longest padding_mask=true ac=full ac_reentrant=false loss=fused" + fused,
 		torchtuneFile:             "framework=torchtune batch=2 seq=2048 accumulate=1 precision=bf16 batching=longest optimizer=adamw optimizer_impl=foreach",
 		titanFile: "framework=torchtitan batch=8 seq=2048 accumulate=1 precision=amp-bf16 ac=every-2 mesh=fsdp=8 reduce_dtype=fp32 " +
 			"allocator=expandable" + fused,
@@ -397,7 +397,7 @@ const (
 	allLinear     = "lora=32 lora_dropout=0.05 lora_modules=all-linear "
 	liger         = "kernels=liger fused_ops=loss,mlp,norm,rope loss=fused "
 	factoryLoRA   = fused + "batch=1 seq=2048 accumulate=8 batching=longest ac=full ac_reentrant=true precision=bf16-amp lora=8 lora_modules=all-linear "
-	trlPadded     = fused + "accumulate=2 batching=longest padding_mask=true ac=full precision=bf16-amp "
+	trlPadded     = fused + "accumulate=2 batching=longest padding_mask=true ac=full ac_reentrant=false precision=bf16-amp "
 	tune          = "framework=torchtune precision=bf16 seq=2048 batching=longest loss=chunked "
 	tuneLoRA      = tune + "batch=2 accumulate=8 ac=full optimizer=adamw optimizer_impl=fused lora=8 lora_modules=q_proj,v_proj,o_proj,gate_proj,up_proj,down_proj "
 	titan         = fused + "framework=torchtitan seq=8192 accumulate=1 precision=amp-bf16 allocator=expandable "

@@ -73,8 +73,8 @@ func (r *reader) readTrainingArguments() {
 
 // checkpoint turns on transformers' checkpointing of each layer.
 func (r *reader) checkpoint(cause, reentrant entry, byDefault bool) {
-	if r.set("ac", "full", cause); r.Config.AC != "none" && (reentrant.given() || byDefault) && reentrant.switched(byDefault) {
-		r.set("ac_reentrant", "true", reentrant)
+	if r.set("ac", "full", cause); r.Config.AC != "none" {
+		r.set("ac_reentrant", strconv.FormatBool(reentrant.switched(byDefault)), reentrant)
 	}
 }
 

@@ -5,31 +5,16 @@ import (
 
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/framework"
-	"github.com/stepcast/stepcast/internal/pass"
 )
 
 // This file has where FullyShardedDataParallel, or FSDP 1, holds more than fully_shard.
-
-// keepsInputs reports whether a step's frozen blocks hold on to their inputs, provided that
-// their checkpoints are reentrant.
-func keepsInputs(c graph.Config) bool {
-	return c.LoRA > 0 && c.Degrees().FSDP > 1 && framework.FlatFSDP(c)
-}
-
-// warnOfReentrancy speaks up where the library's default is not the option's.
-func warnOfReentrancy(p *pass.Program) {
-	c := p.Graph.Config
-	if keepsInputs(c) && c.Transformers == "4.46" && !c.ACReentrant && recomputes(p.Graph.Ops) {
-		p.Warn("transformers 4 checkpoints reentrantly unless told not to, and FSDP 1 then holds twice the checkpoints' memory; give --ac-reentrant if this run does")
-	}
-}
 
 // keepInputs ends each checkpointed block's input, and its gradient, only now that backward ends.
 // FSDP 1 learns when to reshard frozen weights from a hook on the input's gradient
 // (_register_post_backward_reshard_only_hook). A reentrant checkpoint has made that input a leaf,
 // which owns its gradient, and the hook refers to it until _finalize_params.
 func (f *fsdp) keepInputs() {
-	if !f.config.ACReentrant || !keepsInputs(f.config) {
+	if !f.config.Reentrant() || !framework.KeepsInputs(f.config) {
 		return
 	}
 	for i, block := range f.part.Blocks {

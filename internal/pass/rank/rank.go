@@ -42,7 +42,6 @@ func Write(p *pass.Program) error {
 	if c.HalfWeights() && t.dropWeightCasts() {
 		p.Warn("the graph was recorded under autocast, so it keeps fp32 activations that FSDP's 16-bit weights would avoid; time and memory are on the high side")
 	}
-	warnOfReentrancy(p)
 	if c.Wrapper == "DataParallel" {
 		p.Warn("DataParallel's threads share one Python interpreter, which is not modelled, so the real step is slower")
 	}
