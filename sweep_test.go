@@ -58,15 +58,16 @@ func TestLongSweepHoldsNoMemoryAndAgreesWithPredict(t *testing.T) {
 		if i%97 == 0 && !reflect.DeepEqual(o.Prediction, predict(t, model, o.Config)) {
 			t.Errorf("row %d differs from its prediction", i)
 		}
-		if i++; i%500 == 0 {
+		if i++; i%125 == 0 && (i <= rows/5 || i > rows*4/5) {
 			var stats runtime.MemStats
 			runtime.GC()
+			runtime.GC() // which empties the pools
 			runtime.ReadMemStats(&stats)
 			heap = append(heap, stats.HeapAlloc)
 		}
 	}
-	// The least of several readings leaves out what the workers happen to hold.
-	if i != rows || slices.Min(heap[len(heap)-4:]) > slices.Min(heap[:4])+allowedGrowthBytes {
+	// The least of several readings leaves out what the workers and the memo of calls happen to hold.
+	if i != rows || slices.Min(heap[len(heap)/2:]) > slices.Min(heap[:len(heap)/2])+allowedGrowthBytes {
 		t.Errorf("%d rows, and the live heap went through %v", i, heap)
 	}
 }

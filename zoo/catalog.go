@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/stepcast/stepcast/internal/names"
 	"github.com/stepcast/stepcast/zoo/internal/diffusion"
@@ -59,7 +60,7 @@ func sized[T interface{ Model() spec.Model }](name, summary string, sizes func()
 }
 
 func transformer(name, summary, config string) catalogEntry {
-	return catalogEntry{Entry{name, summary}, func() (spec.Model, error) { return hf.Parse(name, []byte(config)) }}
+	return catalogEntry{Entry{name, summary}, sync.OnceValues(func() (spec.Model, error) { return hf.Parse(name, []byte(config)) })}
 }
 
 // with changes the entry's model.

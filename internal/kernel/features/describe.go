@@ -52,11 +52,18 @@ func DescribeFor(c graph.Call, torch string) (Kernel, error) {
 // alone, attention over the full square, and its backward as twice its forward.
 // Unlike that counter it divides a weight gradient by the groups.
 func ModelFLOPs(c graph.Call) float64 {
-	name, _ := baseName(c.Name)
-	if products()[name] == nil {
+	if name, _ := baseName(c.Name); products()[name] == nil {
 		return 0
 	}
 	k, _ := Describe(c) // a malformed call has no FLOPs
+	return ModelFLOPsOf(&c, &k)
+}
+
+// ModelFLOPsOf is [ModelFLOPs] for a call that has been described.
+func ModelFLOPsOf(c *graph.Call, k *Kernel) float64 {
+	if name, _ := baseName(c.Name); products()[name] == nil {
+		return 0
+	}
 	if a := k.Attention; a != nil {
 		square := 2 * product(a.Batch, a.Heads, a.Queries, a.Keys, a.HeadDim+a.ValueDim) * (1 + indicator(a.Backward))
 		return square * (1 + number(c.Keyword("half"), 0)) // a ring's block leaves out the half that is masked

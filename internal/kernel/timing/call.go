@@ -42,7 +42,7 @@ func (c *Call) ModelFLOPs() float64 {
 	if c.Kernel.FLOPs == 0 {
 		return 0
 	}
-	return features.ModelFLOPs(c.Call)
+	return features.ModelFLOPsOf(&c.Call, &c.Kernel)
 }
 
 // Guessed reports whether neither a cost model nor a measurement knows the call.

@@ -241,6 +241,3 @@ func (l layout) worthwhile() []bool {
 	}
 	return worth
 }
-
-// Layers returns how many modules a graph with full checkpointing wraps.
-func Layers(full *graph.Graph) int { return len(recomputedModules(full)) }
