@@ -2,6 +2,7 @@ package zoo
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -100,6 +101,20 @@ func TestMistralFollowsLayerTypes(t *testing.T) {
 	}
 	if all, one := masked(""), masked(`, "layer_types": ["full_attention", "sliding_attention"]`); all != 2 || one != 1 {
 		t.Errorf("%d layers have a mask, and %d with layer_types; want 2 and 1", all, one)
+	}
+}
+
+func TestQwen3VLIsTiedOnlyByItsOwnKey(t *testing.T) {
+	for _, modelType := range []string{"qwen3_vl", "qwen3_5"} {
+		parameters := func(top, text bool) int64 {
+			config := fmt.Sprintf(`{"model_type": %q, "tie_word_embeddings": %t, "vision_config": {"depth": 1, "out_hidden_size": 4096, "deepstack_visual_indexes": []},
+				"text_config": {"num_hidden_layers": 1, "tie_word_embeddings": %t}}`, modelType, top, text)
+			count, _ := built(t, hfCase("c.json", config), "task=eval").CountParameters()
+			return count
+		}
+		if untied := parameters(false, false); parameters(false, true) != untied || parameters(true, false) >= untied {
+			t.Errorf("%s follows the key in text_config", modelType)
+		}
 	}
 }
 

@@ -31,6 +31,7 @@ func qwen3VL(c config) []class {
 		prefix: "Qwen3VLText", vocabulary: 151936, width: 4096, mlpWidth: 22016, layers: 32, heads: 32, kvHeads: 32, headSize: 128,
 	})
 	d.readAttentionBias(c.object("text_config"), false)
+	d.tied = false // only the key at the top counts
 	d.projections, d.rope.axes, d.rope.table = normedProjections("_norm"), true, axesTable
 	vision := c.object("vision_config")
 	t := vision.qwen3Tower("Qwen3VL")
@@ -44,7 +45,9 @@ func qwen3VL(c config) []class {
 }
 
 func qwen35(c config) []class {
-	return c.object("vision_config").qwen3Tower("Qwen3_5").before(qwen35Text(c.object("text_config"))).classes(c)
+	d := qwen35Text(c.object("text_config"))
+	d.tied = false // only the key at the top counts
+	return c.object("vision_config").qwen3Tower("Qwen3_5").before(d).classes(c)
 }
 
 // qwenTower takes the patches of all images as one sequence, at any resolution, and attends
