@@ -11,7 +11,7 @@ from . import denoisers, pictures, sound
 from .errors import StepError
 from .header import applied
 from .networks import ALL_LAYERS, with_floats
-from .notes import note
+from .notes import note, stand_ins
 from .options import Options
 
 # The first of these tables that has a model type gives its class.
@@ -94,6 +94,7 @@ def _transformers(network: dict[str, Any], options: Options) -> tuple[str, dict[
     if parts and cls.config_class.model_type != values.get("model_type"):
         values = network["config"] = parts[0]  # the class is one part alone, such as the language model
     config = cls.config_class.from_dict(copy.deepcopy(values))
+    stand_ins(cls)
     kind = _kind_of(cls, config)
     sizes = _sizes(cls, config, kind, options)
     if kind == "features" and options.train:

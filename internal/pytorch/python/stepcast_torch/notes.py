@@ -1,6 +1,8 @@
 """Collects what a trace had to assume, for the graph's warnings."""
 
+import ast
 import contextlib
+import inspect
 import re
 import sys
 from collections.abc import Iterator
@@ -36,7 +38,27 @@ def slow_paths() -> Iterator[None]:
 
 def _logged(message: str, *_: Any, **__: Any) -> None:
     if missing := re.search(r"falling back .* because `([\w-]+)`", message):
+        _lacks(missing[1])
+
+
+def _lacks(package: str) -> None:
+    note(
+        f"this Python lacks {package}, so transformers' slow path is traced; "
+        "with that package the step is faster and needs less memory"
+    )
+
+
+def stand_ins(cls: type) -> None:
+    """Note the kernels that the module of a transformers model replaces with other code, and logs nothing of."""
+    module = sys.modules[cls.__module__]
+    source = inspect.getsource(module)
+    if "get_kernel(" in source:
         note(
-            f"this Python lacks {missing[1]}, so transformers' slow path is traced; "
-            "with that package the step is faster and needs less memory"
+            f"{cls.__name__} can load CUDA kernels of its own, which a trace can't run, so the code that "
+            "stands in for them is traced; the real step may be much faster or slower"
         )
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.If) and any(isinstance(other, ast.ClassDef) for other in node.orelse):
+            test = re.fullmatch(r"(is_(\w+)_available)\(\)", ast.unparse(node.test))
+            if test and not getattr(module, test[1])():
+                _lacks(test[2])

@@ -3,8 +3,10 @@
 import json
 
 import pytest
+import transformers
 from steps import CPU, H100, LAYERS, OPTIONS, TEXT, calls
 
+from stepcast_torch import notes
 from stepcast_torch.errors import StepError
 from stepcast_torch.trace import trace
 
@@ -44,6 +46,16 @@ def test_weights_left_in_fp32_are_cast():
     g = traced("DebertaForMaskedLM", "deberta", TEXT | ONE, precision="bf16")
     assert all(p["tensor"].startswith("bf16") for p in g["parameters"] if not p.get("buffer"))
     assert any(".to(torch.bfloat16)" in warning for warning in g["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("name", "want"), [("RwkvForCausalLM", "kernels of its own"), ("xLSTMModel", "lacks xlstm"), ("BloomModel", None)]
+)
+def test_code_that_stands_in_for_kernels_is_flagged(name, want):
+    warnings = []
+    with notes.collecting(warnings):
+        notes.stand_ins(getattr(transformers, name))
+    assert [want in warning for warning in warnings] == ([True] if want else [])
 
 
 def test_arithmetic_on_sizes_stays_on_the_host():
