@@ -73,3 +73,17 @@ func TestCompileLeavesTorchtunesPlainLossMoreLogitsThanItsChunkedOne(t *testing.
 		}
 	}
 }
+
+// Adafactor's means of a filter or of stacked experts keep the dimension that FSDP cuts.
+func TestAdafactorTakesShardsOfAnyRank(t *testing.T) {
+	experts := configFile(t, `{"model_type": "qwen3_moe", "num_hidden_layers": 1, "vocab_size": 1024}`)
+	for _, model := range []string{"resnet18", experts} {
+		for _, impl := range []string{"loop", "foreach"} {
+			config := graph.Config{Optimizer: "adafactor", OptimizerImpl: impl}
+			one, eight := predict(t, model, config), predict(t, model, graph.Config{Mesh: "fsdp=8"}.Over(config))
+			if eight.FLOPsByPhase[graph.Forward] != 8*one.FLOPsByPhase[graph.Forward] || eight.PhasesMS[graph.Optimizer] <= 0 {
+				t.Errorf("%s, %s: one GPU has the FLOPs %v, and eight have %v in %v", model, impl, one.FLOPsByPhase, eight.FLOPsByPhase, eight.PhasesMS)
+			}
+		}
+	}
+}

@@ -177,6 +177,8 @@ func (f *Forecast) fit() Fit {
 	if fit.NeededBytes = least + outside; !fit.Runs {
 		fit.ReservedBytes = least
 	}
+	// The small pool is replayed only in the first step, before the optimizer has its state.
+	fit.ReservedBytes = max(fit.ReservedBytes, peak)
 	if hopeless {
 		fit.Verdict = OutOfMemory
 	} else if fit.Runs && f.Safe() {

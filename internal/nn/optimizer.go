@@ -166,7 +166,7 @@ func (u update) adam(decoupled bool) []*Tensor {
 	if !decoupled {
 		g = u.decayed()
 	} else if u.weightDecay != 0 {
-		u.call("mul_.Scalar", "mul_.Tensor", u.params, 1-learningRate*u.weightDecay).run()
+		u.call("mul_.Scalar", "mul_.Tensor", u.params, 1-learningRate*u.weightDecay).updates()
 	}
 	u.call("lerp_.Scalar", "lerp_.Scalar", mean, g, 1-beta1).run()
 	u.call("mul_.Scalar", "mul_.Tensor", square, beta2).run()

@@ -123,7 +123,7 @@ func (c *compiler) place(op int32, region int) {
 func (c *compiler) lastOp(s int32) int32 { return c.sequence[c.segments[s].end-1] }
 
 // regionsOf returns each operator's region. FSDP's hooks break a model's graph at each
-// block, and a pipeline compiles its stages apart.
+// block, also where they only offload, and a pipeline compiles its stages apart.
 func regionsOf(g *graph.Graph) ([]int, error) {
 	scope, withLoss := strings.CutSuffix(scopeOf(g.Config), "+loss")
 	if c := g.Config; framework.Of(c).DropsCompiledLoss && scope == "blocks" && c.LoRA == 0 && c.Loss != "chunked" && c.Loss != "fused" {
@@ -131,7 +131,7 @@ func regionsOf(g *graph.Graph) ([]int, error) {
 	}
 	mesh, rest, loss := g.Config.Degrees(), modelRegion, eager
 	var owners []int
-	if scope == "blocks" || mesh.FSDP > 1 || mesh.PP > 1 {
+	if scope == "blocks" || mesh.FSDP > 1 || mesh.PP > 1 || g.Config.Offloads("parameters") {
 		owners = pass.BlockOwners(g)
 	}
 	switch {

@@ -67,11 +67,17 @@ func (r *rank) accumulateAfter(params []int, at func(p int) int, m microStep, su
 	}
 }
 
+// addition returns the call of sum += addend. It lists its result, since an optimizer's
+// operator that has one may share the call.
+func addition(sum, addend graph.Tensor) graph.Call {
+	add := call("add_.Tensor", tensor(sum), tensor(addend))
+	add.Results = []graph.Tensor{sum}
+	return add
+}
+
 // addInto appends sum += gradient, which lie in the storages into and from.
 func (r *rank) addInto(into int, sum graph.Tensor, from int, gradient graph.Tensor) {
-	add := call("add_.Tensor", tensor(sum), tensor(gradient))
-	add.Results = []graph.Tensor{sum}
-	op := r.append(graph.Op{Call: r.calls.Index(add), Phase: r.phase, Module: r.module}, false)
+	op := r.append(graph.Op{Call: r.calls.Index(addition(sum, gradient)), Phase: r.phase, Module: r.module}, false)
 	if sum.DType != gradient.DType && r.t.Target.Device == graph.CPU { // a CUDA kernel casts as it reads
 		r.free(r.store(graph.Storage{Bytes: sum.Bytes(), Kind: graph.Activations, Module: r.module, First: op}))
 	}

@@ -50,7 +50,7 @@ func (d *dataParallel) hook(m microStep) func() {
 		d.free(own...)
 		for i, b := range d.buckets {
 			if !m.first {
-				d.run(pass.ComputeStream, call("add_.Tensor", tensor(b.buffer), tensor(b.buffer)))
+				d.run(pass.ComputeStream, addition(b.buffer, b.buffer))
 				d.free(sums[i])
 				continue
 			}

@@ -58,7 +58,11 @@ func newFSDP(r *rank) *fsdp {
 		experts := b
 		b.Params, experts.Params = r.byPeers(b.Params)
 		if len(experts.Params) > 0 { // a group of their own, gathered while attention runs
-			experts.Forward.First = max(b.Forward.First, r.t.Parameters[experts.Params[0]].FirstUse)
+			firstUse := b.Forward.End
+			for _, p := range experts.Params {
+				firstUse = min(firstUse, r.t.Parameters[p].FirstUse)
+			}
+			experts.Forward.First = max(b.Forward.First, firstUse)
 		}
 		f.blocks = append(f.blocks, f.newGroup(b), f.newGroup(experts))
 	}
@@ -338,7 +342,7 @@ func (f *fsdp) reduce(g *group, first bool) {
 		}
 	} else if !first {
 		for _, p := range g.trained {
-			f.run(stream, call("add_.Tensor", tensor(f.held(p)), tensor(f.held(p))))
+			f.run(stream, addition(f.held(p), f.held(p)))
 		}
 		release(storage)
 	} else {

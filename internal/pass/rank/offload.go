@@ -32,7 +32,7 @@ func toDevice(t graph.Tensor) graph.Call { return call("host::copy", tensor(t), 
 func (r *rank) sendGradients(stream int, shard graph.Tensor, m microStep, master graph.Tensor) {
 	if filled := r.now(); !m.first {
 		r.run(stream, toDevice(shard), filled)
-		r.run(stream, call("add_.Tensor", tensor(shard), tensor(shard)))
+		r.run(stream, addition(shard, shard))
 	}
 	if m.last {
 		shard = master

@@ -101,6 +101,20 @@ func (u *updater) write(i int) {
 		u.born = append(u.born, birth{int(s), own})
 	}
 	u.out.Ops[at].Outputs = u.carry(op.Outputs, true)
+	if u.config.Optimizer == "adafactor" {
+		u.keepMeansWhole(&u.out.Ops[at])
+	}
+}
+
+// keepMeansWhole gives the state that an operator updates its full size. A mean over the
+// dimension that is cut doesn't shrink with the weight.
+func (u *updater) keepMeansWhole(op *graph.Op) {
+	results := u.calls.List[op.Call].Results
+	for i, v := range op.Outputs[:min(len(op.Outputs), len(results))] {
+		if at := u.out.Values[v].Storage; at != graph.None && u.out.Storages[at].Kind == graph.OptimizerState {
+			u.out.Storages[at].Bytes = max(u.out.Storages[at].Bytes, results[i].Bytes())
+		}
+	}
 }
 
 // fit returns a call with the items that the rank takes, each cut to its shard.
@@ -164,10 +178,39 @@ func (u *updater) tensor(t graph.Tensor, p int) graph.Tensor {
 	case slices.Equal(shard.Shape, whole.Shape):
 	case slices.Equal(t.Shape, whole.Shape):
 		t.Shape, t.Strides = shard.Shape, shard.Strides
-	case t.Elements() == whole.Elements():
-		t = flat(t.DType, shard.Elements())
+	default:
+		if shape := factorShape(t.Shape, whole.Shape, shard.Shape); shape != nil {
+			t = graph.Dense(t.DType, shape...)
+		} else if t.Elements() == whole.Elements() {
+			t = flat(t.DType, shard.Elements())
+		}
 	}
 	return t
+}
+
+// factorShape returns a shard's part of what Adafactor makes of a weight: its means over some
+// dimensions, and those as a batch of matrices. It returns nil for any other shape.
+func factorShape(shape, whole, shard []int) []int {
+	if len(shard) != len(whole) {
+		return nil
+	}
+	if len(shape) == 3 && len(whole) > 3 {
+		batched := func(dims []int) []int {
+			for dims = slices.Clone(dims); len(dims) > 3; dims = dims[1:] {
+				dims[1] *= dims[0]
+			}
+			return dims
+		}
+		whole, shard = batched(whole), batched(shard)
+	}
+	if !slices.EqualFunc(shape, whole, func(own, full int) bool { return own == full || own == 1 }) {
+		return nil
+	}
+	cut := make([]int, len(shape))
+	for d := range cut {
+		cut[d] = min(shape[d], shard[d])
+	}
+	return cut
 }
 
 // taken returns the values that the rank takes, if they are one for each of n items.

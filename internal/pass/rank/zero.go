@@ -148,7 +148,7 @@ func (z *zero) reduce(i int, m microStep, passing bool) {
 			z.gradients[p] = z.kept[i]
 		}
 	} else if passing {
-		z.run(stream, call("add_.Tensor", tensor(shard), tensor(shard)), z.now())
+		z.run(stream, addition(shard, shard), z.now())
 		z.reads(z.kept[i])
 	}
 	z.pending = append(z.pending, z.now())
