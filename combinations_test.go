@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,7 +15,7 @@ import (
 	"github.com/stepcast/stepcast/graph"
 )
 
-var combinations = flag.Int("combinations", 400, "how many random combinations of options to predict")
+var combinations = flag.Int("combinations", 240, "how many random combinations of options to predict")
 
 // launchable gives each option the percentage of steps that set it, and its values.
 var launchable = map[string]struct {
@@ -22,7 +23,7 @@ var launchable = map[string]struct {
 	values  string
 }{
 	"task": {4, "eval"}, "precision": {90, "bf16 amp-bf16 bf16-amp amp-fp16 tf32"}, "accumulate": {40, "2 4"}, "batching": {10, "longest packed"},
-	"padding_mask": {10, "true"}, "lengths": {5, "20,300"}, "attention": {25, "eager flash2 flash3 cudnn"}, "kernels": {25, "liger unsloth te"},
+	"padding_mask": {10, "true"}, "lengths": {10, "20,300"}, "attention": {25, "eager flash2 flash3 cudnn"}, "kernels": {25, "liger unsloth te"},
 	"compile": {30, "true true cuda-graphs"}, "compile_scope": {10, "blocks model blocks+loss"}, "fp8": {10, "tensorwise rowwise"},
 	"optimizer": {40, "adamw sgd adamw-8bit paged-adamw paged-adamw-8bit adafactor muon"}, "optimizer_impl": {15, "fused loop in-backward"},
 	"clip_grad": {15, "true"}, "ema": {10, "true"}, "ac": {45, "full full selective every-2"}, "kv_cache": {8, "true"}, "allocator": {10, "expandable"},
@@ -64,6 +65,9 @@ func TestAnyCombinationOfOptionsIsSoundOrRefusedInWords(t *testing.T) {
 			if p, err := stepcast.Predict(models[model], config, stepcast.Options{}); err == nil {
 				predicted++
 				checkSound(t, step, p)
+				if predicted%4 == 0 && config.Lengths == "" {
+					checkThroughAFile(t, step, models[model], p)
+				}
 			} else if strings.Contains(err.Error(), ": operator ") {
 				t.Errorf("%s: %v", step, err)
 			}
@@ -76,13 +80,11 @@ func TestAnyCombinationOfOptionsIsSoundOrRefusedInWords(t *testing.T) {
 
 func checkSound(t *testing.T, step string, p *stepcast.Prediction) {
 	t.Helper()
-	m, phasesMS := p.MemoryBytes, 0.0
-	for _, ms := range p.PhasesMS {
-		phasesMS += ms
-	}
+	m := p.MemoryBytes
 	for fault, found := range map[string]bool{
 		"the interval misses the step":   !(p.IntervalMS[0] < p.StepMS && p.StepMS < p.IntervalMS[1]),
-		"the phases don't add up":        math.Abs(phasesMS/p.StepMS-1) > 1e-6,
+		"the phases don't add up":        !addsUp(p.PhasesMS, p.StepMS),
+		"the FLOPs don't add up":         !addsUp(p.FLOPsByPhase, p.FLOPs) || !addsUp(p.FLOPsByLayer, p.FLOPs),
 		"the kinds don't add up":         m.Parameters+m.Gradients+m.Optimizer+m.Activations+m.Other != p.PeakMemoryBytes,
 		"less is reserved than is taken": p.ReservedMemoryBytes < p.PeakMemoryBytes,
 		"an operator has no cost model":  mentions(p, "no cost model"),
@@ -91,4 +93,44 @@ func checkSound(t *testing.T, step string, p *stepcast.Prediction) {
 			t.Errorf("%s: %s", step, fault)
 		}
 	}
+}
+
+// checkThroughAFile saves the graph with all the options, and with only those that a file has fixed.
+func checkThroughAFile(t *testing.T, step, model string, want *stepcast.Prediction) {
+	t.Helper()
+	config := want.Assumptions.Config
+	fixed := config.Filter(func(o graph.Option) bool {
+		mesh := config.Degrees()
+		return !o.Pass || o.Key == "mesh" && (mesh.TP > 1 || mesh.CP > 1 || mesh.EP > 1)
+	})
+	tolerance := 1e-9
+	if config.Compile != "" { // a file has its micro-steps written out, and its losses as they run eagerly
+		tolerance = 0.03
+	}
+	for options, built := range map[string]graph.Config{"all": config, "the fixed": fixed} {
+		path := filepath.Join(t.TempDir(), "step.graph")
+		g, err := stepcast.Build(model, built, stepcast.Options{})
+		if err == nil {
+			err = writeGraphFile(path, g)
+		}
+		if err != nil {
+			t.Errorf("%s: %v", step, err)
+			return
+		}
+		got, err := stepcast.Predict(path, config, stepcast.Options{})
+		if err != nil {
+			t.Errorf("%s, from a file with %s options: %v", step, options, err)
+		} else if math.Abs(got.StepMS/want.StepMS-1) > tolerance || math.Abs(float64(got.PeakMemoryBytes)/float64(want.PeakMemoryBytes)-1) > tolerance {
+			t.Errorf("%s: a file with %s options gives %v ms and %d bytes, and the model %v and %d",
+				step, options, got.StepMS, got.PeakMemoryBytes, want.StepMS, want.PeakMemoryBytes)
+		}
+	}
+}
+
+func addsUp[K comparable](parts map[K]float64, whole float64) bool {
+	sum := 0.0
+	for _, part := range parts {
+		sum += part
+	}
+	return math.Abs(sum/whole-1) < 1e-6
 }

@@ -1,6 +1,7 @@
 package stepcast_test
 
 import (
+	"math"
 	"testing"
 
 	"github.com/stepcast/stepcast"
@@ -85,5 +86,15 @@ func TestAdafactorTakesShardsOfAnyRank(t *testing.T) {
 				t.Errorf("%s, %s: one GPU has the FLOPs %v, and eight have %v in %v", model, impl, one.FLOPsByPhase, eight.FLOPsByPhase, eight.PhasesMS)
 			}
 		}
+	}
+}
+
+func TestMuonsMatmulsDontCountInMFU(t *testing.T) {
+	useful := func(optimizer string) float64 {
+		p := predict(t, "gpt2", graph.Config{Precision: "tf32", Optimizer: optimizer})
+		return p.Detail.MFU * p.StepMS
+	}
+	if muon, adam := useful("muon"), useful("adam"); math.Abs(muon/adam-1) > 1e-6 {
+		t.Errorf("the model's FLOPs take %v ms at the peak with Muon, and %v with Adam", muon, adam)
 	}
 }

@@ -9,12 +9,13 @@ import (
 )
 
 // splitFLOPs splits [Result.ModelFLOPs] by phase, and by [layerOf] the operator's module.
-func (f *Forecast) splitFLOPs() (byPhase map[graph.Phase]float64, byLayer map[string]float64) {
+// updateSeconds is how long those of the optimizer would take at the GPU's peak.
+func (f *Forecast) splitFLOPs() (byPhase map[graph.Phase]float64, byLayer map[string]float64, updateSeconds float64) {
 	g, mesh := f.program.Graph, f.mesh()
 	flops := make([]float64, len(f.calls))
 	for i := range f.calls {
 		if f.calls[i].ModelRuns > 0 {
-			flops[i] = f.calls[i].ModelFLOPs() * float64(mesh.Replicas())
+			flops[i] = f.calls[i].ModelFLOPs() * float64(mesh.Replicas()*mesh.Contexts())
 		}
 	}
 	var split []float64
@@ -36,10 +37,12 @@ func (f *Forecast) splitFLOPs() (byPhase map[graph.Phase]float64, byLayer map[st
 				}
 			}
 			byPhase[op.Phase] += all
-			byLayer[layer] += all
+			if byLayer[layer] += all; op.Phase == graph.Optimizer {
+				updateSeconds += all / f.calls[op.Call].PeakFLOPS(f.engine.GPU)
+			}
 		}
 	}
-	return byPhase, byLayer
+	return byPhase, byLayer, updateSeconds
 }
 
 // layerOf ends a path at its first index, so model.layers.3.mlp belongs to model.layers.3.

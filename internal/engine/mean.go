@@ -36,10 +36,17 @@ func (r *Result) TakeTimes(steps []*Result, shares []float64) {
 		m.Efficiency = overTime(func(s *Result) float64 { return s.Mesh.Efficiency })
 	}
 	r.PhaseSeconds = map[graph.Phase]float64{}
+	phaseFLOPs, layerFLOPs := map[graph.Phase]float64{}, map[string]float64{}
 	families, modules := map[string]float64{}, map[string]float64{}
 	for i, step := range steps {
 		for phase, seconds := range step.PhaseSeconds {
 			r.PhaseSeconds[phase] += shares[i] * seconds
+		}
+		for phase, flops := range step.PhaseFLOPs {
+			phaseFLOPs[phase] += shares[i] * flops
+		}
+		for layer, flops := range step.LayerFLOPs {
+			layerFLOPs[layer] += shares[i] * flops
 		}
 		for _, part := range step.Families {
 			families[part.Name] += shares[i] * part.Seconds
@@ -48,5 +55,5 @@ func (r *Result) TakeTimes(steps []*Result, shares []float64) {
 			modules[part.Name] += shares[i] * part.Seconds
 		}
 	}
-	r.Families, r.Modules = ranked(families), ranked(modules)
+	r.Families, r.Modules, r.PhaseFLOPs, r.LayerFLOPs = ranked(families), ranked(modules), phaseFLOPs, layerFLOPs
 }

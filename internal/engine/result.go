@@ -82,9 +82,10 @@ func (f *Forecast) Finish() (*Result, error) {
 		f.describeMesh(r, busiest, sum(phases[busiest]))
 	}
 	r.tally(mean, spec)
-	r.MFU /= float64(mesh.GPUs())
 	r.Modules = f.byModule()
-	r.PhaseFLOPs, r.LayerFLOPs = f.splitFLOPs()
+	var updateSeconds float64 // an optimizer's matmuls, such as Muon's, are none of the model's
+	r.PhaseFLOPs, r.LayerFLOPs, updateSeconds = f.splitFLOPs()
+	r.MFU = (r.MFU - updateSeconds/r.Seconds) / float64(mesh.GPUs())
 	r.Warnings = slices.Concat(f.program.Warnings, warnings(g, spec, mean, r), hardwareWarnings(g.Config, spec, mean), linkWarnings(g.Config, spec, mean))
 	if r.Fusion, err = f.fusion(mean); err != nil {
 		return nil, err

@@ -156,7 +156,7 @@ func LacksMicroSteps(g *graph.Graph) bool {
 func AsItIs(g *graph.Graph) bool {
 	c := &g.Config
 	offloads := len(c.Offload) > 0 && !c.Offloads("none")
-	return c.Degrees().GPUs() == 1 && !LacksMicroSteps(g) && !offloads && c.Framework != "megatron" && !c.HalfWeights()
+	return c.Degrees().GPUs() == 1 && !LacksMicroSteps(g) && !offloads && c.Framework != "megatron" && !c.HalfWeights() && c.Zero == 0
 }
 
 // ReplicaKey is equal for two steps that have the same graph before the passes. Of a mesh,

@@ -131,8 +131,12 @@ func (m *Model) build(c graph.Config, target graph.Target) (*graph.Graph, func()
 func (m *Model) Whole(g *graph.Graph) (whole *graph.Graph, err error) {
 	whole = new(*g)
 	if half, wanted := precision.Twin(g.Config); wanted && m.Zoo != nil {
-		if whole.HalfWeights, err = m.Zoo.Build(half, g.Target); err != nil {
-			whole.HalfWeights = nil // the options rule 16-bit weights out, so FSDP will too
+		asked := half
+		if half.LoRA > 0 { // only FSDP casts the adapters too, and its offload goes with any mesh
+			asked.Precision, asked.Offload = g.Config.Precision, []string{"parameters"}
+		}
+		if twin, err := m.Zoo.Build(asked, g.Target); err == nil { // else the options rule 16-bit weights out, so FSDP will too
+			twin.Config.Precision, twin.Config.Offload, whole.HalfWeights = half.Precision, nil, twin
 		}
 	}
 	if pass.LacksMicroSteps(whole) {

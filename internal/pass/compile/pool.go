@@ -10,6 +10,9 @@ func poolMemory(g *graph.Graph) {
 	change := make([]int64, len(g.Ops)+1)
 	var gradients, live, peak int64
 	for i, s := range g.Storages {
+		if s.Last == graph.None && s.Kind == graph.Gradients { // as a graph has them whose micro-steps were taken out
+			s.Last = len(g.Ops) - 1
+		}
 		if s.First == graph.None || s.Last == graph.None || g.Ops[s.First].Launch != graph.Replayed {
 			continue
 		}
