@@ -1,7 +1,7 @@
 // Package pass holds what the passes over a finished graph share: the program that
-// they hand on, a replica taken apart, and a checker. Each package below it is one
-// pass, and package engine has their order. A pass needs only a graph, so it serves
-// traced models too.
+// they hand on, a replica taken apart, and a checker. The packages below it are the
+// passes and their tools, and package engine has the passes' order.
+// A pass needs only a graph, so it serves traced models too.
 package pass
 
 import (

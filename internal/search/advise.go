@@ -46,7 +46,8 @@ func (s Subject) Advise(config graph.Config) (found []Remedy, warning string, er
 	if err != nil {
 		return nil, "", err
 	}
-	defer done()                                                                                                 // so the model keeps it for the remedies that only the passes carry out
+	// The model keeps it meanwhile, for the remedies that only the passes carry out.
+	defer done()
 	if a.ops = len(g.Ops) * min(max(g.Config.Accumulate, 1), 2); a.ops > maxSearchedOps && !s.Model.Finished() { // a file takes few changes anyway
 		return a.briefly(), fmt.Sprintf("the step has over %d operators, so the search for changes that make it fit was brief", maxSearchedOps), nil
 	}

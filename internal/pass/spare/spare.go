@@ -6,41 +6,44 @@
 package spare
 
 import (
-	"slices"
+	"math/bits"
 	"sync"
 
 	"github.com/stepcast/stepcast/graph"
 )
 
-// maxKept bounds the lists of one type that each processor keeps.
-const maxKept = 128
+const (
+	// Each doubling of a list's room has 1<<classBits classes.
+	classBits = 2
+	// slack is how many classes above its own may serve a request: it gets up to about three
+	// times the room that it asks for.
+	slack = 6
+)
 
 // Lists keeps unused lists until the garbage collector finds them idle. The zero Lists is
 // empty, and it is safe for concurrent use.
-type Lists[T any] struct{ shelves sync.Pool }
+type Lists[T any] struct {
+	classes [bits.UintSize<<classBits + slack]sync.Pool // of *[]T
+}
 
-func (l *Lists[T]) shelf() *[][]T {
-	if shelf, ok := l.shelves.Get().(*[][]T); ok {
-		return shelf
-	}
-	return new([][]T)
+// classOf returns the highest class whose lists have no more room than n, and their least room.
+func classOf(n int) (class, room int) {
+	shift := bits.Len(uint(n)|1<<classBits) - 1 - classBits
+	return shift<<classBits + n>>shift, n >> shift << shift
 }
 
 // Get returns an empty list with room for at least n items.
 func (l *Lists[T]) Get(n int) []T {
-	shelf := l.shelf()
-	defer l.shelves.Put(shelf)
-	at, enough := slices.BinarySearchFunc(*shelf, n, byRoom)
-	if enough = enough || at < len(*shelf); enough {
-		list := (*shelf)[at]
-		*shelf = slices.Delete(*shelf, at, at+1)
-		return list
+	class, room := classOf(n)
+	if room < n {
+		class, room = classOf(room + room>>classBits)
 	}
-	if at > 0 { // the new list will take the place of one that is too short
-		*shelf = slices.Delete(*shelf, 0, 1)
-		n += n / 4
+	for i := range slack + 1 {
+		if list, ok := l.classes[class+i].Get().(*[]T); ok {
+			return *list
+		}
 	}
-	return make([]T, 0, n)
+	return make([]T, 0, room)
 }
 
 // Zeros returns a list of n zero items.
@@ -60,14 +63,10 @@ func (l *Lists[T]) Grow(list []T, n int) []T {
 
 // Put takes a list back.
 func (l *Lists[T]) Put(list []T) {
-	shelf := l.shelf()
-	defer l.shelves.Put(shelf)
-	if at, _ := slices.BinarySearchFunc(*shelf, cap(list), byRoom); cap(list) > 0 && len(*shelf) < maxKept {
-		*shelf = slices.Insert(*shelf, at, list[:0])
+	if class, _ := classOf(cap(list)); cap(list) > 0 {
+		l.classes[class].Put(new(list[:0]))
 	}
 }
-
-func byRoom[T any](list []T, n int) int { return cap(list) - n }
 
 // The lists of graphs, and of what is worked out for each of their operators or storages.
 var (

@@ -22,9 +22,9 @@ func TestListsInUseShareNoMemory(t *testing.T) {
 				held = slices.Delete(held, i, i+1)
 				continue
 			}
-			n := rapid.IntRange(1, 40).Draw(t, "length")
+			n := rapid.IntRange(1, 400).Draw(t, "length")
 			list := lists.Zeros(n)
-			if len(list) != n || slices.Max(list) != 0 {
+			if len(list) != n || cap(list) > 4*n+slack || slices.Max(list) != 0 {
 				t.Fatalf("asked for %d zeros, got %v", n, list)
 			}
 			more := rapid.IntRange(0, 40).Draw(t, "more")

@@ -31,7 +31,7 @@ type entry[K comparable, V any] struct {
 }
 
 // New returns a cache of count results, which weigh at most weight together. The latest is kept
-// whatever its weight, and so are as many again while they are borrowed. weigh may be nil.
+// whatever its weight, and up to 2×count stay while they are borrowed. weigh may be nil.
 func New[K comparable, V any](count, weight int, weigh func(V) int) *Recent[K, V] {
 	return &Recent[K, V]{count: count, weight: weight, weigh: weigh}
 }
