@@ -16,6 +16,8 @@ const (
 	// MaxBytes is the limit on the text, which holds over ten million samples.
 	MaxBytes  = 64 << 20
 	maxTokens = 1 << 24
+	// maxTitles is how many lines of text may come before the counts. With more, it is another kind of file.
+	maxTitles = 3
 )
 
 // IsInline reports whether the option lengths holds the counts themselves.
@@ -42,11 +44,12 @@ func Parse(name string, text []byte) (counts []int32, err error) {
 		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	}
 	isList := bytes.HasPrefix(bytes.TrimSpace(text), []byte("["))
-	number, started, from := 0, false, column{}
+	number, titles, started, from := 0, 0, false, column{}
 	for line := range strings.Lines(string(text)) {
 		number++
 		line, _, _ = strings.Cut(line, "#")
-		if line = strings.Trim(line, " \r\n"); !started && isTitle(line) {
+		if line = strings.Trim(line, " \r\n"); !started && titles < maxTitles && isTitle(line) {
+			titles++
 			from = columnOf(line)
 			started = from.of > 0
 			continue

@@ -25,7 +25,7 @@ func TestBadCounts(t *testing.T) {
 	for text, want := range map[string]string{
 		"": "f: holds no token count", "tokens\n0\n": "f: holds no token count", "5\nfive\n": "f:2:", "-1\n": "f:1:", "5\n1.5\n": "f:2:",
 		"1,024\n": "f:1:", "1.000\n": "f:1:", "5\nNaN\n": "f:2:", "1e99\n": "f:1:",
-		"prompt_tokens,answer_tokens\n5,12\n": "f:2:", "text,tokens\n\"a, b\",12\n": "f:2:", "[1, x]": "f:1:", "id,size\n0,12\n": "f:2:",
+		"prompt_tokens,answer_tokens\n5,12\n": "f:2:", "text,tokens\n\"a, b\",12\n": "f:2:", "[1, x]": "f:1:", "a\nb\nc\nd\n5\n": "f:4:", "id,size\n0,12\n": "f:2:",
 	} {
 		if _, err := Parse("f", []byte(text)); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%q gives %v, want %q", text, err, want)
