@@ -38,7 +38,9 @@ func (d *description) mapElements(instructions float64, rule typing) {
 		}
 	}
 	if len(inputs) == 0 {
-		d.fail("no argument is a tensor")
+		if results := d.call.Results; len(results) != 1 || onDevice(results[0]) { // else the host computes on Python's numbers
+			d.fail("no argument is a tensor")
+		}
 		return
 	}
 	d.DType = common.Result()

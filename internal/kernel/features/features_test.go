@@ -38,6 +38,19 @@ func describe(t *testing.T, text, torch string) Kernel {
 	return k
 }
 
+func TestArithmeticOnNumbersRunsOnTheHost(t *testing.T) {
+	c, err := graph.ParseCall(`div.Tensor_mode(512, 256, rounding_mode="trunc")`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, host := range []bool{true, false} {
+		c.Results = []graph.Tensor{{DType: graph.Int64, Host: host}}
+		if k, err := Describe(c); (err == nil) != host || k.Launches != 0 {
+			t.Errorf("with a result on the host %t: %d launches, %v", host, k.Launches, err)
+		}
+	}
+}
+
 func TestFamilyLaunchesAndBytes(t *testing.T) {
 	for _, c := range []struct {
 		call, torch string
