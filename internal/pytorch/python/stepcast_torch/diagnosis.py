@@ -60,10 +60,9 @@ def _explain(error: Exception, library: str, options: Options) -> StepError | No
             f"{release} itself can't build this model from this config ({detail}); "
             "correct the config, or use a checkpoint's own"
         )
-    if options.dtype.itemsize == 2 and isinstance(error, RuntimeError) and _TYPE_CLASH.search(str(error)):
-        return HalfError(
-            f"{release} can't run this model with 16-bit weights ({detail}); use --precision amp-bf16 or fp32"
-        )
+    if isinstance(error, RuntimeError) and _TYPE_CLASH.search(str(error)) and "16" in options.precision:
+        kind = HalfError if options.dtype.itemsize == 2 else StepError
+        return kind(f"{release} can't run this model in {options.precision} ({detail}); use --precision fp32 or tf32")
     if places and _is_deliberate(error, places[-1]):
         return StepError(f"{release} refuses this step ({detail}); change the config or the options, or {_OWN_SCRIPT}")
     if "image" not in options.given and any(frame.f_locals.get("pixel_values", 0) is None for frame, _ in places):

@@ -69,7 +69,7 @@ def test_arithmetic_on_sizes_stays_on_the_host():
     [
         ("MinistralForCausalLM", "ministral", SMALL | {"head_dim": None}, {}, "has no value for head_dim .*; add it"),
         ("EncoderDecoderModel", "encoder-decoder", {}, {}, "itself can't build this model from this config"),
-        ("FNetForMaskedLM", "fnet", TEXT | ONE, {"precision": "bf16"}, "16-bit weights .*; use --precision"),
+        ("FNetForMaskedLM", "fnet", TEXT | ONE, {"precision": "bf16"}, "in bf16 .*; use --precision fp32"),
         ("GitForCausalLM", "git", TEXT | ONE | {"vision_config": TOWER}, {"seq": 8}, "text alone .*; give --image"),
         ("IBertForMaskedLM", "ibert", TEXT | ONE, {}, "by its data's values.*quant_modules.py"),
         ("GPT2LMHeadModel", "gpt2", {"n_layer": 1, "n_positions": 8}, {"seq": 9}, "8 rows is asked for row 8"),
