@@ -134,3 +134,11 @@ func BenchmarkClusterPlan(b *testing.B) {
 		})
 	}
 }
+
+func TestAPlanNamesTheOptionThatRulesOutEveryMesh(t *testing.T) {
+	config := graph.Config{OptimizerImpl: "in-backward", LoRA: 8}
+	_, err := stepcast.MakePlan("gpt2", config, stepcast.Goal{GPUs: 4, GlobalBatch: 16}, stepcast.Options{})
+	if err == nil || !strings.Contains(err.Error(), "optimizer_impl in-backward with mesh dp=4") {
+		t.Errorf("got %v", err)
+	}
+}

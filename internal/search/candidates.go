@@ -56,12 +56,15 @@ func (p planner) candidates(kinds []string) (all []*candidate, layers int, err e
 	layers, least = whole.Layers(), max(least, p.config.Batch)
 	meshes := p.layouts(gpus, layers, base)
 	smallest := p.smallestOutlines(meshes, least, kinds, base)
-	var refusal error
+	var refusal, ruledOut error
+	suited := false
 	for _, mesh := range meshes {
 		outlines := smallest[familyOf(p.on(mesh, least, "").Over(base))]
 		if _, err := p.Model.Resolve(p.on(mesh, least, kinds[0])); outlines == nil || err != nil {
+			ruledOut = cmp.Or(ruledOut, err)
 			continue
 		}
+		suited = true
 		for _, batch := range p.microBatches(mesh, least) {
 			for i, ac := range kinds {
 				c := &candidate{config: p.on(mesh, batch, ac)}
@@ -83,6 +86,8 @@ func (p planner) candidates(kinds []string) (all []*candidate, layers int, err e
 		return all, layers, nil
 	case refusal != nil && p.config.Mesh != "":
 		return nil, 0, refusal
+	case !suited && ruledOut != nil:
+		return nil, 0, fmt.Errorf("no mesh of %d GPUs suits the model and its options; %w", gpus, ruledOut)
 	case global == 0:
 		return nil, 0, fmt.Errorf("no mesh of %d GPUs suits the model", gpus)
 	}
