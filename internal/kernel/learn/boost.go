@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	boostBins = 255
+	// boostBins do as well on held-out kernels as twice as many, in half the time to search.
+	boostBins = 1<<7 - 1
 	maxLeaves = 1 << 15 // a tree counts its nodes in 16 bits
 )
 

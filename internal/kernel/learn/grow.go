@@ -34,9 +34,9 @@ type grower struct {
 	columns [][]uint8 // the bins, feature after feature
 
 	rng     *rand.Rand
-	varying []int      // the features that have more than one bin
-	active  []int      // those of them that the current tree may use
-	packed  [][]uint64 // for each eight active features, a word with each row's bins
+	varying []int    // the features that have more than one bin
+	active  []int    // those of them that the current tree may use
+	packed  []uint32 // their bins, row after row
 
 	order, scratch []int32
 	histograms     []histogram // one for each leaf, reused between trees

@@ -3,43 +3,49 @@ package learn
 import "runtime"
 
 const (
-	wordFeatures = 8
-	// binRoom lets any byte index a feature's bins without a bounds check. It is a little
-	// more, so that equal bins of two features don't share a set of the cache.
-	binRoom = 256 + 4
+	// groupFeatures are counted in one turn of the inner loop.
+	groupFeatures = 4
+	// binRoom is a little more than a feature's bins, so that equal bins of two features don't
+	// share a set of the cache.
+	binRoom = boostBins + 5
 	// parallelCells is the table size from which sharing a histogram between
 	// cores saves more than waking them costs.
 	parallelCells = 1 << 17
 )
 
-// histogram holds the sums in each bin of each active feature, by the words that pack them.
-type histogram [][wordFeatures][binRoom]sums
+// histogram holds the sums in each bin of each active feature, in groups.
+type histogram [][groupFeatures][binRoom]sums
+
+func (g *grower) newHistogram() histogram {
+	return make(histogram, (len(g.active)+groupFeatures-1)/groupFeatures)
+}
 
 func (g *grower) histogram(i int) histogram {
 	if i == len(g.histograms) {
-		g.histograms = append(g.histograms, make(histogram, len(g.packed)))
+		g.histograms = append(g.histograms, g.newHistogram())
 	}
 	return g.histograms[i]
 }
 
 // binsOf returns those of the feature at that place among the active ones.
 func (g *grower) binsOf(h histogram, slot int) []sums {
-	return h[slot/wordFeatures][slot%wordFeatures][:len(g.cuts[g.active[slot]])+1]
+	return h[slot/groupFeatures][slot%groupFeatures][:len(g.cuts[g.active[slot]])+1]
 }
 
-// pack gathers the bins of the active features, so that one load gives a row's eight.
+// pack gathers each row's bins of the active features. What pads the last group goes to bins
+// that nothing reads.
 func (g *grower) pack() {
-	for slot, f := range g.active {
-		if slot/wordFeatures == len(g.packed) {
-			g.packed = append(g.packed, make([]uint64, len(g.pulls)))
+	groups := len(g.histogram(0))
+	if g.packed == nil {
+		g.packed = make([]uint32, groups*len(g.pulls))
+	}
+	for group := range groups {
+		column := func(i int) []uint8 {
+			return g.columns[g.active[min(group*groupFeatures+i, len(g.active)-1)]][:len(g.pulls)]
 		}
-		column := g.columns[f]
-		words, shift := g.packed[slot/wordFeatures][:len(column)], 8*(slot%wordFeatures)&63
-		if shift == 0 {
-			clear(words)
-		}
-		for row, bin := range column {
-			words[row] |= uint64(bin) << shift
+		a, b, c, d, packed := column(0), column(1), column(2), column(3), g.packed[group:]
+		for row := range a {
+			packed[row*groups] = uint32(a[row]) | uint32(b[row])<<8 | uint32(c[row])<<16 | uint32(d[row])<<24
 		}
 	}
 }
@@ -52,7 +58,7 @@ func (g *grower) fill(l *leaf) {
 		return
 	}
 	for len(g.spares) < parts-1 {
-		g.spares = append(g.spares, make(histogram, len(g.packed)))
+		g.spares = append(g.spares, g.newHistogram())
 	}
 	into, rows := append([]histogram{l.histogram}, g.spares[:parts-1]...), l.rows
 	inParallel(parts, func(first, end int) {
@@ -74,26 +80,22 @@ func (g *grower) count(h histogram, rows []int32) {
 	for slot := range g.active {
 		clear(g.binsOf(h, slot))
 	}
-	for i, words := range g.packed {
-		countWord(&h[i], words, g.pulls, rows, len(g.active)-i*wordFeatures > wordFeatures/2)
+	if len(h) > 0 {
+		countRows(h, g.packed, g.pulls, rows)
 	}
 }
 
-// countWord counts a word's features at once: all eight, or the first four. What pads a word
-// goes to bins that nothing reads.
-func countWord(h *[wordFeatures][binRoom]sums, words []uint64, pulls []sums, rows []int32, all bool) {
-	words = words[:len(pulls)] // equal lengths leave one bounds check for each row
+// countPortably adds each row's pull to its bin of every feature. packed has a word for each row
+// and group, and in it a byte for each feature.
+func countPortably(h histogram, packed []uint32, pulls []sums, rows []int32) {
 	for _, row := range rows {
-		p, w := pulls[row], words[row]
-		h[0][uint8(w)].add(p)
-		h[1][uint8(w>>8)].add(p)
-		h[2][uint8(w>>16)].add(p)
-		h[3][uint8(w>>24)].add(p)
-		if all {
-			h[4][uint8(w>>32)].add(p)
-			h[5][uint8(w>>40)].add(p)
-			h[6][uint8(w>>48)].add(p)
-			h[7][uint8(w>>56)].add(p)
+		p, words := pulls[row], packed[int(row)*len(h):][:len(h)]
+		for i, w := range words {
+			group := &h[i]
+			group[0][w&boostBins].add(p) // the mask spares a bounds check
+			group[1][w>>8&boostBins].add(p)
+			group[2][w>>16&boostBins].add(p)
+			group[3][w>>24&boostBins].add(p)
 		}
 	}
 }
