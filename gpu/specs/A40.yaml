@@ -1,6 +1,6 @@
 version: 1
 name: A40
-source: technical.city/en/video/Tesla-T4-vs-A40-PCIe and gpu.spicedreamphone.com/en/gpu/nvidia/a40-pcie; memory as in public CUDA logs; the tensor rates are unchecked
+source: technical.city/en/video/Tesla-T4-vs-A40-PCIe and gpu.spicedreamphone.com/en/gpu/nvidia/a40-pcie; memory as in public CUDA logs, and tensor rates as in a public hardware table
 compute_capability: 8.6
 sms: 84
 clock_mhz: 1740

@@ -1,7 +1,7 @@
 version: 1
 name: GH200
 aliases: [GH200-96GB, GH200-480GB, GH200-120GB]
-source: the 96 GB part in a node of four, with the H100-SXM-80GB's rates and the GPU's share of the module's power; bandwidth, L2, the link to Grace and memory as CUDA reports it are unchecked
+source: the 96 GB part in a node of four, with the H100-SXM-80GB's rates and the GPU's share of the module's power; memory as in a public log; bandwidth, L2 and the link to Grace are unchecked
 compute_capability: 9.0
 sms: 132
 clock_mhz: 1980

@@ -1,7 +1,7 @@
 version: 1
 name: H100-NVL-94GB
 aliases: [H100-NVL]
-source: gpu.blog/gpus/nvidia-h100-nvl for SMs and power, grokipedia.com/page/210100120 for bandwidth; the clock, the rates, L2 and memory as CUDA reports it are unchecked
+source: gpu.blog/gpus/nvidia-h100-nvl for SMs and power, grokipedia.com/page/210100120 for bandwidth; rates as public pages quote NVIDIA's, and memory within 0.1% of a public CUDA log; the clock and L2 are unchecked
 compute_capability: 9.0
 sms: 132
 clock_mhz: 1785

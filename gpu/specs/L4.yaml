@@ -1,6 +1,6 @@
 version: 1
 name: L4
-source: hmc-tech.com/gpu/nvidia-l4-vs-nvidia-l40 and grokipedia.com/page/NVIDIA_L4_vs_L40S; 58 SMs follow from 30.3 TFLOP/s, though some pages give 60; memory as CUDA reports it is unchecked
+source: hmc-tech.com/gpu/nvidia-l4-vs-nvidia-l40 and grokipedia.com/page/NVIDIA_L4_vs_L40S; 58 SMs follow from 30.3 TFLOP/s, though some pages give 60; memory is within 0.4% of public CUDA logs
 compute_capability: 8.9
 sms: 58
 clock_mhz: 2040

@@ -1,7 +1,7 @@
 version: 1
 name: RTX-4090
 aliases: [4090, GeForce RTX 4090]
-source: cputronic.com/gpu/compare/nvidia-geforce-rtx-4090-vs-nvidia-rtx-pro-6000-blackwell-max-q; tensor rates with fp32 accumulation, as PyTorch uses it, which are half of those advertised; memory as CUDA reports it under Linux is unchecked; the clock and rates are an estimate of what the card holds under load, over its rated 2,520 MHz
+source: cputronic.com/gpu/compare/nvidia-geforce-rtx-4090-vs-nvidia-rtx-pro-6000-blackwell-max-q; tensor rates with fp32 accumulation, as PyTorch uses it, which are half of those advertised; public CUDA logs give L2, and 24,081 to 24,564 MiB; the clock and rates are an estimate of what the card holds under load, over its rated 2,520 MHz
 compute_capability: 8.9
 sms: 128
 clock_mhz: 2730

@@ -1,7 +1,7 @@
 version: 1
 name: RTX-5090
 aliases: [5090, GeForce RTX 5090]
-source: SMs, L2 and memory as in public CUDA logs; the RTX-PRO-6000's bandwidth; tensor rates with fp32 accumulation, as PyTorch uses it, which are half of those advertised; the clock and rates are an estimate of what the card holds under load, over its rated 2,407 MHz
+source: SMs, L2 and memory as in public CUDA logs; the bandwidth of 512 bits at 28 Gbps, as on the workstation RTX PRO 6000; tensor rates with fp32 accumulation, as PyTorch uses it, which are half of those advertised; the clock and rates are an estimate of what the card holds under load, over its rated 2,407 MHz
 compute_capability: 12.0
 sms: 170
 clock_mhz: 2820

@@ -1,13 +1,13 @@
 version: 1
 name: RTX-PRO-6000
 aliases: [RTX PRO 6000 Blackwell, RTX PRO 6000 Blackwell Server Edition, RTX PRO 6000 Blackwell Workstation Edition, rtx_pro_6000_server]
-source: the Server Edition, with rates, bandwidth and power from ai-dynamo/aiconfigurator's system files; SMs, L2 and memory as in public CUDA logs; the clock follows from the rates. The Max-Q card is this one at 300 W
+source: the Server Edition, with rates and power from ai-dynamo/aiconfigurator's system files, and bandwidth as public pages quote NVIDIA's datasheet; SMs, L2 and memory as in public CUDA logs; the clock follows from the rates. The workstation cards have 1,792 GB/s, and the Max-Q one 300 W
 compute_capability: 12.0
 sms: 188
 clock_mhz: 2430
 power_watts: 600
 memory_mib: 97250
-memory_gb_per_s: 1792
+memory_gb_per_s: 1597
 l2_mib: 128
 host_gb_per_s: 64
 tflops:

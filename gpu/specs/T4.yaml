@@ -1,6 +1,6 @@
 version: 1
 name: T4
-source: sysrqmts.com/gpus/compare/nvidia-a100-sxm4-40-gb-vs-nvidia-tesla-t4; memory as CUDA reports it is unchecked
+source: sysrqmts.com/gpus/compare/nvidia-a100-sxm4-40-gb-vs-nvidia-tesla-t4; memory is the least in public CUDA logs
 compute_capability: 7.5
 sms: 40
 clock_mhz: 1590
