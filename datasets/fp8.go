@@ -42,27 +42,28 @@ type castKey struct {
 }
 
 // subtractCasts takes the quantising of the input, which AIConfigurator's FP8 rows include,
-// out of their times. The table measures it itself: the row with the same input and the
-// narrowest output is that cast, and a small matmul that the physical model accounts for.
+// out of their times. The table measures it itself: a row with the same input and a narrow
+// output is that cast, and a small matmul that the physical model accounts for. The quickest
+// such row counts, since a disturbance only ever adds time.
 func (im *importer) subtractCasts(rows []Row) []Row {
 	keyOf := func(r Row) castKey {
 		input := r.Call.Arg(0).Tensor.Shape
 		return castKey{r.GPU, r.Software, input[0], input[1]}
 	}
 	columnsOf := func(r Row) int { return r.Call.Arg(1).Tensor.Shape[1] }
-	narrowest := map[castKey]Row{}
-	for _, r := range rows {
-		if other, seen := narrowest[keyOf(r)]; columnsOf(r) <= narrowColumns && (!seen || columnsOf(r) < columnsOf(other)) {
-			narrowest[keyOf(r)] = r
-		}
-	}
 	casts := map[castKey]float64{}
-	for key, r := range narrowest {
+	for _, r := range rows {
+		if columnsOf(r) > narrowColumns {
+			continue
+		}
 		k, err := features.Describe(r.Call)
 		seconds, timed := r.KernelSeconds()
 		if spec, known := im.specOf(r.GPU); err == nil && timed && known && spec.FLOPS.FP8 > 0 {
 			// Rounding keeps the last bits, which differ between processors, out of the rows.
-			casts[key] = math.Round(max(seconds-cost.Seconds(k, spec), cost.GapSeconds)*1e7) / 10
+			castUS := math.Round(max(seconds-cost.Seconds(k, spec), cost.GapSeconds)*1e7) / 10
+			if other, seen := casts[keyOf(r)]; !seen || castUS < other {
+				casts[keyOf(r)] = castUS
+			}
 		}
 	}
 	kept := rows[:0]

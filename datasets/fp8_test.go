@@ -12,6 +12,7 @@ func TestAnFP8RowLosesTheCastThatANarrowRowMeasures(t *testing.T) {
 	wide := func(narrowMS string) Row {
 		path := filepath.Join(t.TempDir(), "gemm_perf.txt")
 		text := header + "TRTLLM,1,H100,gemm,x,fp8,4096,32,4096," + narrowMS + "\nTRTLLM,1,H100,gemm,x,fp8,4096,16384,4096,0.5\n" +
+			"TRTLLM,1,H100,gemm,x,fp8,4096,64,4096,0.2\n" + // a disturbed narrow row
 			"TRTLLM,1,H100,gemm,x,fp8,8192,16384,4096,1\n" // no narrow row has this input
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)

@@ -22,7 +22,7 @@ func Training(dataDir string) ([]datasets.Row, datasets.ImportReport, error) {
 	if err != nil {
 		return nil, report, err
 	}
-	fromBursts(rows)
+	fromLoops(rows)
 	traced, traceReport, err := Traces(dataDir)
 	if err != nil {
 		return nil, report, err

@@ -120,7 +120,7 @@ func TestChangedAxesHaveANewVersion(t *testing.T) {
 		},
 		{
 			"convolution(f16[8,64,32,32], f16[128,64,4,4], None, [2,2], [1,1], [1,1], False, [0,0], 1)",
-			2, []float64{4, 14.5, 11, 6, 7, 0, 8, 4, 0},
+			3, []float64{4, 14.5, 11, 6, 7, 0, 8, 4, 0},
 		},
 		{"_softmax(f32[4096,512], -1, False)", 2, []float64{8, 24, 9, 0, 32, 0}},
 	} {

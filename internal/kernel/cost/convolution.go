@@ -44,6 +44,8 @@ const (
 	channelStepBytes = 128
 	winogradTaps     = 9
 	maxPackedStride  = 2
+	// patchTile is that of the CUDA cores' kernel for larger strides, by its time on an H100 for a few images.
+	patchTile = 128 * 128
 )
 
 // convProblem is a convolution in floating point, with channels for one group.
@@ -107,6 +109,11 @@ func (d device) filter(k gemmKernel, p convProblem, tensorCores bool, pixels, to
 		seconds = min(seconds, d.gemm(k.at(packedRate), p.groups, pixels, d.padTile(p, to), packed, p.bytes()))
 	}
 	seconds += d.transposes(p)
+	if p.Stride > maxPackedStride { // an image's patches have so few channels that the CUDA cores may win
+		cores := d.gemmKernel(graph.Float32, false, fullAlignBytes, true).at(coreRate)
+		cores.joules, cores.maxSplit, cores.smallestTile = cores.joules*convPowerShare, 1, patchTile
+		seconds = min(seconds, d.gemm(cores, p.groups, pixels, to, from*taps, p.bytes()))
+	}
 	if p.pointwise() {
 		return min(start+seconds, d.gemm(d.perSampleKernel(p), p.groups*float64(p.Batch), to, float64(p.OutPixels), from, p.bytes()))
 	}

@@ -58,7 +58,7 @@ var (
 		gemmShare: 0.8, legacyShare: 0.31, coreShare: 0.816, tensorGEMM: &blackwellGEMM,
 	}
 	blackwellCard = architecture{
-		dramShare: 0.84, tensorJoules: 1.5e-12, coreJoules: 10e-12, floorSlowdown: 1.5,
+		dramShare: plainDRAMShare, tensorJoules: 1.5e-12, coreJoules: 10e-12, floorSlowdown: 1.5,
 		gemmShare: 0.92, legacyShare: 0.78, coreShare: 0.63, tensorGEMM: &cardGEMM,
 	}
 )
@@ -92,8 +92,9 @@ func architectureOf(sm int) architecture {
 // of the highest clock under load.
 const loopShareAtBest = 0.96
 
-// plainDRAMShare is for GDDR6 without check bits. It is taken to be the best HBM's.
-const plainDRAMShare = 0.91
+// plainDRAMShare is for GDDR that sends no check bits. GDDR7 keeps them on its dies, and the
+// RTX PRO 6000's memory-bound matmuls give the figure.
+const plainDRAMShare = 0.94
 
 // device is a specification with the rates that follow from it.
 type device struct {

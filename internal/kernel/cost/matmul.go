@@ -41,7 +41,7 @@ var (
 	ampereGEMM    = gemmKernel{loadBytes: 29, storeBytes: 11, tileCycles: 200, loopOverlap: 6, tailShare: 0.9, startCycles: 4400, maxSplit: 64}
 	hopperGEMM    = gemmKernel{loadBytes: 72, storeBytes: 27, tileCycles: 350, loopOverlap: 6, tailShare: 0.1, startCycles: 4800, maxSplit: 64}
 	oldHopperGEMM = gemmKernel{loadBytes: 70, storeBytes: 64, tileCycles: 200, loopOverlap: 3.3, tailShare: 0.5, startCycles: 11000, maxSplit: 64}
-	cardGEMM      = gemmKernel{loadBytes: 19.5, storeBytes: 12.6, tileCycles: 550, loopOverlap: 4.5, tailShare: 0.46, startCycles: 2250, maxSplit: 64}
+	cardGEMM      = gemmKernel{loadBytes: 19.5, storeBytes: 8.3, tileCycles: 200, loopOverlap: 4.5, tailShare: 0.46, startCycles: 2400, maxSplit: 64}
 	blackwellGEMM = gemmKernel{loadBytes: 63, storeBytes: 50, tileCycles: 350, loopOverlap: 12, tailShare: 0.17, startCycles: 3400, maxSplit: 64, paired: true}
 	coreGEMM      = gemmKernel{loadBytes: 8.4, storeBytes: 34, tileCycles: 1000, loopOverlap: 3.2, tailShare: 1, startCycles: 5000, maxSplit: 64}
 )
@@ -72,11 +72,12 @@ const (
 	batchedTile, batchedCoreTile = 64 * 64, 128 * 128
 
 	// An FP8 FLOP takes fp8EnergyShare of half a 16-bit one's energy, by the rates of the longest
-	// kernels in AIConfigurator's tables of H100 and B200. Unpaired SMs load fp8LoadShare as
-	// many bytes in a cycle as for 16 bits.
+	// kernels in AIConfigurator's tables of H100 and B200. In cuBLASLt's, unpaired SMs load
+	// fp8LoadShare as many bytes in a cycle as for 16 bits.
 	fp8EnergyShare, fp8LoadShare = 1.2, 0.68
-	// rowwiseRate is that of CUTLASS's kernels over cuBLASLt's, in the same tables.
-	rowwiseRate, rowwiseTile = 0.8, 64 * 128
+	// rowwiseRate is that of CUTLASS's kernels over cuBLASLt's, in the same tables. On Blackwell's
+	// cards one tile takes all shapes.
+	rowwiseRate, rowwiseTile, rowwiseCardTile = 0.8, 64 * 128, 128 * 128
 	// Without fast accumulation, Hopper adds the tensor cores' sums to fp32 ones after every
 	// 128 terms. That takes a quarter as long as the terms, and is estimated to be half hidden.
 	promotingRate = 1 / 1.125
@@ -144,12 +145,18 @@ func (d device) matmulKernel(m features.Matmul, dtype graph.DType) gemmKernel {
 
 // scaledKernel returns the FP8 kernel of the class k.
 func (d device) scaledKernel(k gemmKernel, m features.Matmul) gemmKernel {
-	if k.joules *= fp8EnergyShare; !k.paired {
-		k.loadBytes *= fp8LoadShare
-	}
+	k.joules *= fp8EnergyShare
 	k.storeBytes /= float64(m.OutBytes) / k.item
-	if m.Scaling == features.ScalePerRow && d.asynchronous() {
-		k.flops, k.maxSplit, k.smallestTile = k.flops*rowwiseRate, 1, rowwiseTile
+	switch {
+	case m.Scaling == features.ScalePerRow:
+		k.maxSplit = 1 // a narrow output's time grows in step with the inner dimension
+		if d.asynchronous() {
+			k.flops, k.smallestTile = k.flops*rowwiseRate, rowwiseTile
+		} else if d.SM >= blackwellCardSM {
+			k.smallestTile = rowwiseCardTile
+		}
+	case !k.paired:
+		k.loadBytes *= fp8LoadShare
 	}
 	if !m.FastAccumulation && d.SM == hopperSM {
 		k.flops *= promotingRate

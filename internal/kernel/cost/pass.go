@@ -25,7 +25,7 @@ var profiles = [...]profile{
 	features.PatternStrided:       {perElement: 0.38, perInput: 0.03, start: 1000, overlap: 2},
 	features.PatternCat:           {perElement: 0.78, start: 2000, overlap: 2},
 	features.PatternRandom:        {perElement: 0.33, overlap: 2},
-	features.PatternForeach:       {overlap: 2},
+	features.PatternForeach:       {overlap: 1.5},
 	features.PatternReduce:        {perElement: 0.15, perRow: 50, perStep: 450, start: 2000, overlap: 2},
 	features.PatternColumnReduce:  {perElement: 0.085, perRow: 0.5, perStep: 500, start: 3000, overlap: 2},
 	features.PatternWarpSoftmax:   {perElement: 0.40, perRow: 18, overlap: 2},
@@ -35,6 +35,7 @@ var profiles = [...]profile{
 	features.PatternLayerNormGrad: {perElement: 0.45, perRow: 200, perStep: 600, overlap: 2},
 	features.PatternColumnSums:    {perStep: 2800, overlap: 2},
 	features.PatternMoments:       {perElement: 0.30, perRow: 1200, perStep: 650, overlap: 2},
+	features.PatternPlaneSums:     {perElement: 0.015, perRow: 1090, perStep: 1390, overlap: 2},
 	features.PatternChannel:       {perElement: 0.23, perInput: 0.20, perRow: 2400, perStep: 300, overlap: 2},
 	features.PatternChannelsLast:  {perElement: 0.15, perInput: 0.10, start: 7000, overlap: 2},
 	features.PatternChannelMap:    {perElement: 0.5, perRow: 120, overlap: 2},
@@ -70,12 +71,13 @@ const (
 	blockReduceCycles = 3000
 	// loneWarpShare of a row's fixed cost remains in a block of one warp, in timings of
 	// group norm's backward pass on an H100.
-	loneWarpShare = 0.15
+	loneWarpShare = 0.19
 	// tailCycles is a trip to L2 and an addition, with nothing else running to hide them.
 	tailCycles = 800
-	// A step of a foreach kernel waits for DRAM, whatever the clock, and longer for
-	// each list that it reads. Each instruction on its 4 elements a thread adds cycles.
-	foreachStepSeconds, foreachListSeconds, foreachMathCycles = 555e-9, 150e-9, 35
+	// A step of a foreach kernel waits once for DRAM, whatever the clock and however many lists
+	// it reads. Each instruction on its 4 elements a thread adds cycles. Both are from
+	// optimizers' steps in fp32 and 16 bits on an H100.
+	foreachStepSeconds, foreachMathCycles = 365e-9, 18
 
 	// hostShare is the share of the link that a copy of pageable memory gets.
 	hostShare = 0.33
@@ -103,7 +105,7 @@ func (d device) pass(p features.Pass) float64 {
 	case features.PatternGeneratedRows: // likewise, and a thread takes 16 bytes
 		rows = min(rows, p.Elements/(8*warpThreads))
 	}
-	if p.Pattern == features.PatternMoments && p.Threads == warpThreads { // one warp needs no barrier
+	if p.Pattern == features.PatternPlaneSums && p.Threads == warpThreads { // one warp needs no barrier
 		rows *= loneWarpShare
 	}
 	work := d.spread(perElement*p.Elements + k.perRow*rows)
@@ -114,7 +116,7 @@ func (d device) pass(p features.Pass) float64 {
 	case features.PatternBlockSoftmax: // few blocks fit an SM, so nothing hides their waits
 		work += waves * d.cycles(blockReduceCycles+k.perStep*p.Steps)
 	case features.PatternForeach: // a launch is too small to fill the SMs, and its start is part of its latency
-		latency := p.Steps * (foreachStepSeconds + foreachListSeconds*float64(p.Inputs) + d.cycles(foreachMathCycles*p.Math))
+		latency := p.Steps * (foreachStepSeconds + d.cycles(foreachMathCycles*p.Math))
 		return overlap(k.overlap, start+latency, d.memory(p.Bytes))
 	default:
 		work = max(work, waves*d.cycles(k.perStep*p.Steps))

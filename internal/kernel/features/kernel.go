@@ -136,6 +136,7 @@ const (
 	PatternGenerated                       // Inductor's triton_poi_
 	PatternGeneratedRows                   // triton_per_ and triton_red_
 	PatternGeneratedColumns                // triton_red_ where the innermost dimension stays
+	PatternPlaneSums                       // ComputeInternalGradientsCUDAKernel, of group norm
 )
 
 // Pass is a memory-bound kernel. A field that its pattern has no use for is 0.

@@ -25,10 +25,12 @@ func (d *description) normRows(x graph.Tensor, i int) (rows float64, width int) 
 
 // momentsPass is RowwiseMomentsCUDAKernel, in which a block walks each row an
 // element a thread at a time.
-func momentsPass(x graph.Tensor, rows float64, inputs int) Pass {
+func momentsPass(x graph.Tensor, rows float64) Pass {
+	// Welford's update divides for each element. The count is from group norms on an H100.
+	const welfordInstructions = 60
 	width := elements(x) / max(rows, 1)
 	return Pass{
-		Pattern: PatternMoments, Elements: elements(x), Bytes: fullBytes(x) * float64(inputs), Inputs: inputs,
+		Pattern: PatternMoments, Elements: elements(x), Bytes: fullBytes(x), Inputs: 1, Math: welfordInstructions,
 		Rows: rows, Blocks: rows, Threads: momentsThreads, Steps: math.Ceil(width / momentsThreads),
 	}
 }
@@ -38,7 +40,7 @@ func layerNorm(family Family, pattern Pattern) describer {
 		x := d.contiguous(d.tensor(0, 1))
 		rows, width := d.normRows(x, 1)
 		if width%normVector != 0 {
-			d.run(family, momentsPass(x, rows, 1))
+			d.run(family, momentsPass(x, rows))
 			d.add(broadcastPass(x, 1))
 			return
 		}
@@ -74,15 +76,19 @@ func layerNormBackward(family Family, mask int) describer {
 // input leaves most SMs idle. PyTorch 2.8 loads more rows at once, and splits
 // a very tall input among blocks.
 func (d *description) columnSums(x graph.Tensor, rows float64, width int) Pass {
-	const oldRowsPerStep, rowsPerStep, tallRows = 256, 672, 64 << 10
+	const oldRowsPerStep, rowsPerStep = 256, 400
+	const tallRows, narrowBlocks = 64 << 10, 64 // the latter is about half the SMs
 	p := Pass{
 		Pattern: PatternColumnSums, Elements: elements(x), Bytes: 2 * fullBytes(x), Inputs: 2,
 		Blocks: float64(ceilDiv(width, warpThreads)), Threads: maxBlockThreads,
 	}
-	if d.before(8) {
+	switch {
+	case d.before(8):
 		p.Steps = math.Ceil(rows / oldRowsPerStep)
-	} else {
-		p.Steps = math.Ceil(min(rows, tallRows) / rowsPerStep)
+	case rows > tallRows && p.Blocks < narrowBlocks:
+		p.Steps = 1
+	default:
+		p.Steps = math.Ceil(rows / rowsPerStep)
 	}
 	return p
 }
@@ -91,7 +97,7 @@ func (d *description) columnSums(x graph.Tensor, rows float64, width int) Pass {
 // applies the result. CUDA has it for contiguous inputs alone.
 func groupNorm(d *description) {
 	x := d.contiguous(d.tensor(0, 2))
-	d.run(GroupNorm, momentsPass(x, product(x.Shape[0], max(d.integer(6, 1), 1)), 1))
+	d.run(GroupNorm, momentsPass(x, product(x.Shape[0], max(d.integer(6, 1), 1))))
 	d.add(vectorPass(graph.Dense(graph.Float32, x.Shape[:2]...), 1, mathSimple))
 	d.add(affinePass(x, 1))
 }
@@ -107,11 +113,15 @@ func groupNormBackward(d *description) {
 	const mask, smallKernels = 9, 3
 	d.contiguous(d.tensor(0, 2))
 	x := d.contiguous(d.tensor(1, 2))
-	sums := momentsPass(x, product(x.Shape[:2]...), 2)
-	if pixels := elements(x) / max(sums.Rows, 1); pixels < momentsThreads { // then a warp takes a channel
-		sums.Threads, sums.Steps = warpThreads, math.Ceil(pixels/warpThreads)
+	planes, threads := product(x.Shape[:2]...), momentsThreads
+	pixels := elements(x) / max(planes, 1)
+	if pixels < momentsThreads { // then a warp takes a plane
+		threads = warpThreads
 	}
-	d.run(GroupNormBackward, sums)
+	d.run(GroupNormBackward, Pass{
+		Pattern: PatternPlaneSums, Elements: elements(x), Bytes: 2 * fullBytes(x), Inputs: 2,
+		Rows: planes, Blocks: planes, Threads: threads, Steps: math.Ceil(pixels / float64(threads)),
+	})
 	coefficients := vectorPass(graph.Dense(graph.Float32, x.Shape[:2]...), 2, mathSimple)
 	coefficients.Launches = smallKernels
 	d.add(coefficients)
