@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"maps"
 	"math"
 	"slices"
 
@@ -13,8 +14,8 @@ import (
 const anyGPU = "any GPU"
 
 const (
-	// leastPooledGPUs is the fewest that leave two to learn from when one is left out.
-	leastPooledGPUs = 3
+	// leastPooledArchitectures is the fewest that leave two to learn from when one is left out.
+	leastPooledArchitectures = 3
 	// pooledRows of each GPU are enough for the coarse trees that carry to another.
 	pooledRows = 600
 	// pooledGain is the share of the physical model's error that pooling must remove. With
@@ -22,7 +23,8 @@ const (
 	pooledGain = 0.05
 )
 
-var pooledOptions = learn.BoostOptions{Rounds: 60, Leaves: 12, MinLeafRows: 30, FeatureShare: 0.5, HuberDelta: outlierLogRatio}
+// pooledOptions stop well short of a full fit, since only a part of it holds on another architecture.
+var pooledOptions = learn.BoostOptions{Rounds: 30, LearningRate: 0.04, Leaves: 12, MinLeafRows: 30, FeatureShare: 0.5, HuberDelta: outlierLogRatio}
 
 // withSpecification extends a kernel's features by what sets g apart from other GPUs.
 func withSpecification(x *example, g gpu.Spec) []float64 {
@@ -31,19 +33,19 @@ func withSpecification(x *example, g gpu.Spec) []float64 {
 		float64(g.SM), math.Log2(g.FLOPS.FP16/cycles), math.Log2(g.MemoryBytesPerSecond/cycles), math.Log2(float64(g.L2Bytes)/float64(g.SMs)))
 }
 
-// withPooled adds an entry for each family whose GPUs predict one another better than
-// the physical model does.
+// withPooled adds an entry for each family whose architectures predict one another better
+// than the physical model does.
 func withPooled(entries []entry, groups []*group) ([]entry, error) {
 	byFamily := map[string][]*group{}
-	var families []string
 	for _, g := range groups {
 		if len(g.examples) >= minRows && !g.gpu.IsCPU() && !onLinks(g.family) {
-			if byFamily[g.family] = append(byFamily[g.family], g.thinned(pooledRows)); len(byFamily[g.family]) == leastPooledGPUs {
-				families = append(families, g.family)
-			}
+			byFamily[g.family] = append(byFamily[g.family], g.thinned(pooledRows))
 		}
 	}
-	for _, family := range families {
+	for _, family := range slices.Sorted(maps.Keys(byFamily)) {
+		if len(architecturesOf(byFamily[family])) < leastPooledArchitectures {
+			continue
+		}
 		e, err := pool(byFamily[family])
 		if err != nil {
 			return nil, err
@@ -70,13 +72,16 @@ func (g *group) thinned(rows int) *group {
 	return few
 }
 
-// pool fits one family's groups together, and tests that with each GPU left out.
+// pool fits one family's groups together. It tests that with each architecture left out, since
+// a GPU that has a twin among them borrows from the twin instead.
 func pool(groups []*group) (e entry, err error) {
 	var data learn.Data
+	var sms []int // of each row
 	all := &group{family: groups[0].family}
 	for _, g := range groups {
 		for i, x := range g.examples {
 			data.X, data.Y, data.Weights = append(data.X, withSpecification(&g.examples[i], g.gpu)), append(data.Y, x.logRatio), append(data.Weights, x.weight)
+			sms = append(sms, g.gpu.SM)
 		}
 		all.examples = append(all.examples, g.examples...)
 	}
@@ -85,11 +90,10 @@ func pool(groups []*group) (e entry, err error) {
 		costVersion: pooledCostVersion(all.family), domain: domainOf(all.examples),
 	}
 	var heldOut score
-	first := 0
-	for _, g := range groups {
+	for _, sm := range architecturesOf(groups) {
 		var others []int
 		for row := range data.Y {
-			if row < first || row >= first+len(g.examples) {
+			if sms[row] != sm {
 				others = append(others, row)
 			}
 		}
@@ -97,16 +101,30 @@ func pool(groups []*group) (e entry, err error) {
 		if err != nil {
 			return entry{}, err
 		}
-		var own score
-		for i := range g.examples {
-			predicted := limitBorrowed(model.Predict(data.X[first+i]))
-			own.add(predicted, &g.examples[i])
-			heldOut.add(predicted, &g.examples[i])
+		for _, g := range groups {
+			if g.gpu.SM != sm {
+				continue
+			}
+			var own score
+			for i := range g.examples {
+				predicted := limitBorrowed(model.Predict(withSpecification(&g.examples[i], g.gpu)))
+				own.add(predicted, &g.examples[i])
+				heldOut.add(predicted, &g.examples[i])
+			}
+			mape, analyticMAPE := own.mapes()
+			e.MAPE, e.AnalyticMAPE = e.MAPE+mape/float64(len(groups)), e.AnalyticMAPE+analyticMAPE/float64(len(groups))
 		}
-		mape, analyticMAPE := own.mapes()
-		e.MAPE, e.AnalyticMAPE, first = e.MAPE+mape/float64(len(groups)), e.AnalyticMAPE+analyticMAPE/float64(len(groups)), first+len(g.examples)
 	}
 	e.logError, e.Learned = heldOut.spread(), e.MAPE < (1-pooledGain)*e.AnalyticMAPE
 	e.model, _, err = learn.Boost(data, pooledOptions)
 	return e, err
+}
+
+// architecturesOf returns the distinct compute capabilities.
+func architecturesOf(groups []*group) (sms []int) {
+	for _, g := range groups {
+		sms = append(sms, g.gpu.SM)
+	}
+	slices.Sort(sms)
+	return slices.Compact(sms)
 }

@@ -57,3 +57,9 @@ func TestCollectivesAreLentOverNVLinkAlone(t *testing.T) {
 		expect(t, p, call, lookup(t, c.to), c.ratio, c.basis)
 	}
 }
+
+func TestTwinsDoNotVouchForAnotherArchitecture(t *testing.T) {
+	rows := slices.Concat(grid(t, lookup(t, "H100"), always(1.5)), grid(t, lookup(t, "H200"), always(1.5)), grid(t, lookup(t, "A100"), always(1)))
+	p, _ := train(t, rows, TrainOptions{AcrossGPUs: true})
+	expect(t, p, gemm(t, 1024, 2048, 2048), lookup(t, "A40"), 1, BasisAnalytic)
+}
