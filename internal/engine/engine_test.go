@@ -129,7 +129,7 @@ func TestErrorsCancelOnlyAcrossFamilies(t *testing.T) {
 func TestHostBoundStepSaysSoAndIsUnsure(t *testing.T) {
 	r := must(predict(graphOf(scale), h100(), flat(1e-6, 0)))
 	if !near(r.Seconds, 12e-6, 1e-6) || !warns(r, "host-bound") ||
-		!near(r.Doubts[0].Terms[interval.Host], math.Log(calibration.HostSpread), 1e-2) || r.HighSeconds/r.LowSeconds < 1.5 {
+		!near(r.Doubts[0].Assumed, math.Log(calibration.HostSpread), 1e-2) || r.HighSeconds/r.LowSeconds < 1.5 {
 		t.Errorf("%v s, from %v to %v, with warnings %q", r.Seconds, r.LowSeconds, r.HighSeconds, r.Warnings)
 	}
 }

@@ -49,3 +49,20 @@ func TestAStepThatIsMostlyAnalyticSaysSo(t *testing.T) {
 		}
 	}
 }
+
+func TestALimitedGPUIsLessSure(t *testing.T) {
+	doubts := func(watts, mhz float64) interval.Doubts {
+		g := graphOf(product)
+		g.Config.PowerWatts, g.Config.ClockMHz = watts, mhz
+		return must(predict(g, must(gpu.Lookup("H100")), timing.Model(func(features.Kernel, gpu.Spec) bundle.Estimate {
+			return bundle.Estimate{Seconds: 1, Basis: bundle.BasisLearned}
+		}))).Doubts
+	}
+	stock, capped, locked := doubts(0, 0), doubts(200, 0), doubts(0, 1200)
+	if capped[1].Terms[interval.Throttled] <= stock[1].Terms[interval.Throttled] || capped[0].Terms[interval.Throttled] != 0 {
+		t.Errorf("a power limit should widen the slow side alone: %v without it, and %v with it", stock, capped)
+	}
+	if stock[0].Terms[interval.Unprofiled] != 0 || locked[0].Terms[interval.Unprofiled] != 1 {
+		t.Errorf("no timing covers a locked clock: %v without it, and %v with it", stock, locked)
+	}
+}

@@ -20,10 +20,10 @@ const (
 	fitRounds = 40
 )
 
-// priorWeights are what a term keeps if no step rests on it: the errors as their own
-// models state them, and 5% for each share.
+// priorWeights are what a term keeps if no step rests on it: the kernels' errors as
+// their model states them, half the throttling, and 5% for each share.
 var priorWeights = [interval.Terms]float64{
-	interval.KernelError: 1, interval.Host: 1 / calibration.Quantile95, interval.Links: 1 / calibration.Quantile95,
+	interval.KernelError: 1, interval.Throttled: 0.5,
 	interval.Unprofiled: 0.05, interval.Compiled: 0.05, interval.Mesh: 0.05,
 }
 

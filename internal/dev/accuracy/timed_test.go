@@ -24,8 +24,11 @@ func TestStepsWithTheirSourceLeftOut(t *testing.T) {
 
 	t.Run("the intervals hold", func(t *testing.T) {
 		groups := Groups(all)
-		if h := groups[0]; h.Share() < 0.88 || h.Share() > 0.95 || h.HalfWidth > 25 {
-			t.Errorf("of all rows, %s; want 88 to 95%% inside, and at most ±25%%", h.Interval())
+		if h := groups[0]; h.Share() < 0.88 || h.Share() > 0.95 || h.HalfWidth > 18 {
+			t.Errorf("of all rows, %s; want 88 to 95%% inside, and at most ±18%%", h.Interval())
+		}
+		if h := groups[len(groups)-1]; h.HalfWidth > 7 {
+			t.Errorf("%s: %s; want at most ±7%%", h.Group, h.Interval())
 		}
 		for _, h := range groups[1:] {
 			if !(h.Share() >= 0.8) {

@@ -1,6 +1,8 @@
 package timing
 
 import (
+	"math"
+
 	"github.com/stepcast/stepcast/gpu"
 	"github.com/stepcast/stepcast/internal/kernel/cost"
 )
@@ -25,4 +27,20 @@ func sustain(calls []*Call, spec gpu.Spec) {
 			c.Seconds, c.DeviceSeconds = c.Seconds+change, c.DeviceSeconds+change
 		}
 	}
+}
+
+// Throttling returns the logarithm of the factor by which the power limit lowers the clock, as
+// a mean over the step's time. A measured call counts as none, since its time holds the truth.
+func Throttling(calls []Call) float64 {
+	var throttled, total float64
+	for i := range calls {
+		c := &calls[i]
+		if total += c.StepSeconds(); c.slowdown > 1 && c.Basis != BasisMeasured {
+			throttled += c.StepSeconds() * math.Log(c.slowdown)
+		}
+	}
+	if throttled == 0 {
+		return 0
+	}
+	return throttled / total
 }

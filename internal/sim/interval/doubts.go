@@ -2,7 +2,6 @@ package interval
 
 import (
 	"math"
-	"slices"
 
 	"github.com/stepcast/stepcast/gpu"
 	"github.com/stepcast/stepcast/graph"
@@ -14,12 +13,11 @@ import (
 // Term is one thing that a prediction rests on, and that widens its interval.
 type Term int
 
-// The terms. The first three are in log time, and the others are shares from 0 to 1.
+// The terms. The first two are in log time, and the others are shares from 0 to 1.
 const (
 	KernelError Term = iota // the kernels' held-out errors, by [calibration.Fit.LogError]
-	Host                    // how far another host moves a step on one GPU
-	Links                   // how far other links and another host move a step on a mesh
-	Unprofiled              // the kernels' time that no timing of this GPU covers
+	Throttled               // what the power limit adds on one GPU; a hot one loses more
+	Unprofiled              // the kernels' time that no timing of this GPU at this clock covers
 	Compiled
 	Mesh
 	Terms // their number
@@ -31,8 +29,8 @@ type Doubts [2]Side
 // Side holds the doubts in one direction.
 type Side struct {
 	Terms [Terms]float64
-	// Assumed is the reach in log time of what no measured step stands for, such as an
-	// operator without a cost model. Measured steps never narrow it.
+	// Assumed is the reach in log time of what no measured step stands for, such as the user's
+	// host and links, or an operator without a cost model. Measured steps never narrow it.
 	Assumed float64
 	// Omitted is a slowdown in log time that the prediction is known to leave out.
 	Omitted float64
@@ -89,7 +87,7 @@ func DoubtsOf(s Step) (d Doubts) {
 	fit := s.Calls[0].Fit
 	whole := fit.LogError(Kernels(s.Calls), s.Seconds)
 	var common Side
-	var assumed float64
+	var assumed, throttled float64
 	if s.GPU.IsCPU() { // no table has a CPU
 		assumed = whole
 	} else {
@@ -97,37 +95,31 @@ func DoubtsOf(s Step) (d Doubts) {
 		assumed = math.Sqrt(max(0, whole*whole-tested*tested) + fit.Unexplained())
 		common.Terms[KernelError] = tested
 		if fit == nil {
-			common.Terms[Unprofiled] = unprofiledShare(s.Calls)
+			common.Terms[Unprofiled] = unprofiledShare(s.Calls, s.GPU.ClockHz != s.GPU.Unlimited().ClockHz)
+			throttled = timing.Throttling(s.Calls)
 		}
 		if s.Config.Compile != "" {
 			common.Terms[Compiled] = 1
 		}
 	}
-	onMesh := s.Config.Degrees().GPUs() > 1
-	if onMesh {
-		common.Terms[Mesh] = 1
+	if s.Config.Degrees().GPUs() > 1 { // whose throttling is learned from steps
+		common.Terms[Mesh], throttled = 1, 0
 	}
 	for side := range d {
 		d[side] = common
-		d[side].Assumed = calibration.Quantile95 * assumed
-		switch played := math.Abs(math.Log(s.Ends[side] / s.Seconds)); {
-		case s.GPU.IsCPU() || onMesh && s.GPU.Link.Kind != gpu.NVLink: // a few boards say nothing of the next
-			d[side].Assumed = math.Hypot(d[side].Assumed, played)
-		case onMesh:
-			d[side].Terms[Links] = played
-		default:
-			d[side].Terms[Host] = played
-		}
+		d[side].Assumed = math.Hypot(calibration.Quantile95*assumed, math.Log(s.Ends[side]/s.Seconds))
 	}
+	d[1].Terms[Throttled] = throttled
 	d[1].Omitted = math.Log1p(s.Omitted)
 	return d
 }
 
-func unprofiledShare(calls []timing.Call) float64 {
+func unprofiledShare(calls []timing.Call, lockedClock bool) float64 {
 	var unprofiled, total float64
 	for i := range calls {
 		c := &calls[i]
-		if total += c.StepSeconds(); !slices.Contains([]bundle.Basis{bundle.BasisLearned, timing.BasisMeasured}, c.Basis) {
+		profiled := c.Basis == timing.BasisMeasured || c.Basis == bundle.BasisLearned && !lockedClock
+		if total += c.StepSeconds(); !profiled {
 			unprofiled += c.StepSeconds()
 		}
 	}

@@ -4,6 +4,6 @@ package interval
 
 // Fitted holds the widths that the measured steps give.
 var Fitted = Widths{
-	Weights:   [Terms]float64{0.396, 0.451, 0.627, 0.0432, 0.0618, 0.0424},
-	Quantiles: [2][2]float64{{2.76, 3.95}, {2.54, 5.86}},
+	Weights:   [Terms]float64{0.286, 0.465, 0.0394, 0.0622, 0.0403},
+	Quantiles: [2][2]float64{{2.7, 2.33}, {3.24, 4.26}},
 }
