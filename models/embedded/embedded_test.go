@@ -93,3 +93,16 @@ func BenchmarkPredict(b *testing.B) {
 		inner().Predict(k, g)
 	}
 }
+
+func TestAGPUThatIsLeftOutIsStillPredicted(t *testing.T) {
+	leftOut := Predictor().Info().LeftOut
+	var mean float64
+	for _, l := range leftOut {
+		if mean += l.MAPE / float64(len(leftOut)); !(l.MAPE <= 0.2) {
+			t.Errorf("%s is %.1f%% off, want at most 20%%", l.GPU, 100*l.MAPE)
+		}
+	}
+	if !(mean > 0 && mean <= 0.12) {
+		t.Errorf("%d GPUs are %.1f%% off on average, want at most 12%%", len(leftOut), 100*mean)
+	}
+}

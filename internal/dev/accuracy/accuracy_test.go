@@ -181,8 +181,8 @@ func TestGEMMErrorOnHeldOutSizes(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, s := range scores {
-		if !(s.Rows == 35742 && s.Learned <= 6 && s.Learned < s.Analytic) {
-			t.Errorf("%+v; want 35742 rows, at most 6%%, and less than the analytic model", s)
+		if !(s.Rows == 35742 && s.Learned <= 6 && s.Learned < s.Analytic && s.Noise > 0 && s.Noise < s.Learned) {
+			t.Errorf("%+v; want 35742 rows, at most 6%%, and between the noise and the analytic model", s)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
+	"slices"
 
 	"github.com/stepcast/stepcast/datasets"
 	"github.com/stepcast/stepcast/gpu"
@@ -17,6 +18,7 @@ type GEMMScore struct {
 	GPU               string
 	Rows              int
 	Learned, Analytic float64
+	Noise             float64 // see [noise]
 }
 
 // GEMMs cross-validates on AIConfigurator's tables. It sorts the distinct values of n
@@ -71,5 +73,28 @@ func crossValidate(rows []datasets.Row) (GEMMScore, error) {
 			tested++
 		}
 	}
-	return GEMMScore{spec.Name, len(rows), 100 * learned / tested, 100 * analytic / tested}, nil
+	return GEMMScore{spec.Name, len(rows), 100 * learned / tested, 100 * analytic / tested, noise(rows, kernels)}, nil
+}
+
+// noise is the mean error, in percent, of taking a row's time from rows that do the same work.
+// With m from 10 to 16, one n and k fill the same tiles, so each gets the median of the other six.
+func noise(rows []datasets.Row, kernels []features.Kernel) float64 {
+	const leastM, mostM = 10, 16
+	alike := map[[2]int][]float64{}
+	for i, k := range kernels {
+		if m := k.Matmul; m.M >= leastM && m.M <= mostM {
+			alike[[2]int{m.N, m.K}] = append(alike[[2]int{m.N, m.K}], rows[i].TimeUS)
+		}
+	}
+	var sum, n float64
+	for _, times := range alike {
+		slices.Sort(times)
+		for i, own := range times {
+			if others := slices.Delete(slices.Clone(times), i, i+1); len(others) > 0 {
+				median := (others[(len(others)-1)/2] + others[len(others)/2]) / 2
+				sum, n = sum+math.Abs(median/own-1), n+1
+			}
+		}
+	}
+	return 100 * sum / n
 }
