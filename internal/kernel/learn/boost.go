@@ -66,6 +66,7 @@ func Boost(d Data, opts BoostOptions) (model Model, rounds int, err error) {
 	start := float64(float32(Quantile(d.Y, d.Weights, 0.5)))
 	residuals := shifted(d.Y, -start)
 	g := newGrower(newBinned(d.X, boostBins), len(d.Y), opts)
+	defer g.crew.dismiss()
 	watch, err := newValidator(opts, g.cuts, start)
 	if err != nil {
 		return nil, 0, err
@@ -79,13 +80,16 @@ func Boost(d Data, opts BoostOptions) (model Model, rounds int, err error) {
 			gradients += weights[i] * math.Abs(r)
 		}
 		g.scale = newScale(len(residuals), gradients)
-		for i, r := range residuals {
-			w := weights[i]
-			if math.Abs(r) > opts.HuberDelta {
-				w *= opts.HuberDelta / math.Abs(r)
+		g.crew.share(len(residuals), func(_, first, end int) {
+			scale, delta, weights, pulls := g.scale, opts.HuberDelta, weights[first:end], g.pulls[first:end]
+			for i, r := range residuals[first:end] {
+				w := weights[i]
+				if math.Abs(r) > delta {
+					w *= delta / math.Abs(r)
+				}
+				pulls[i] = scale.row(w*r, w)
 			}
-			g.pulls[i] = g.scale.row(w*r, w)
-		}
+		})
 		root, leaves := g.grow()
 		if len(leaves) == 1 {
 			continue // another draw of features may do better

@@ -125,7 +125,7 @@ func TestRegressorsRefuseBadData(t *testing.T) {
 
 func TestBoostIsTheSameOnAnyNumberOfCores(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	d, opts := friedman(1, parallelCells/4, 10, 1), BoostOptions{Rounds: 5, FeatureShare: 0.8, Validation: friedman(2, 500, 10, 1)}
+	d, opts := friedman(1, mostHands*crewRows, 10, 1), BoostOptions{Rounds: 5, FeatureShare: 0.8, Validation: friedman(2, 500, 10, 1)}
 	var first Model
 	for _, cores := range []int{1, 2, 7} {
 		runtime.GOMAXPROCS(cores)

@@ -11,6 +11,8 @@ const (
 	leafPenalty = 1
 	// minGain keeps rounding noise from becoming splits.
 	minGain = 1e-12
+	// crewRows of a table keep one more core busy.
+	crewRows = 5000
 )
 
 // leaf is a node that may yet be split, with the best way to split it.
@@ -28,6 +30,7 @@ type leaf struct {
 // grower builds one tree after another on the same table, best leaf first.
 type grower struct {
 	binned
+	crew    *crew
 	opts    BoostOptions
 	scale   scale
 	pulls   []sums    // of each row
@@ -43,9 +46,10 @@ type grower struct {
 	spares         []histogram // one for each further core
 }
 
+// newGrower returns one whose crew must be dismissed.
 func newGrower(table binned, rows int, opts BoostOptions) *grower {
 	g := &grower{
-		binned: table, opts: opts, pulls: make([]sums, rows),
+		binned: table, crew: newCrew(rows / crewRows), opts: opts, pulls: make([]sums, rows),
 		rng: rand.New(rand.NewPCG(1, 1)), order: make([]int32, rows), scratch: make([]int32, rows),
 	}
 	for f, cuts := range table.cuts {
@@ -75,9 +79,17 @@ func (g *grower) drawFeatures() {
 func (g *grower) grow() (*node, []leaf) {
 	g.drawFeatures()
 	root := leaf{node: &node{}, rows: g.order, histogram: g.histogram(0)}
-	for i, p := range g.pulls {
-		root.rows[i] = int32(i)
-		root.total.add(p)
+	var totals [mostHands]sums
+	g.crew.share(len(g.order), func(part, first, end int) {
+		var total sums
+		for i := first; i < end; i++ {
+			g.order[i] = int32(i)
+			total.add(g.pulls[i])
+		}
+		totals[part] = total
+	})
+	for _, total := range totals {
+		root.total.add(total)
 	}
 	g.fill(&root)
 	g.findSplit(&root)
@@ -120,20 +132,39 @@ func (g *grower) split(parent leaf, spare histogram, last bool) (small, large le
 	}
 	small.histogram, large.histogram = spare, parent.histogram
 	g.fill(&small)
-	for slot := range g.active {
-		remains := g.binsOf(large.histogram, slot)
-		for bin, s := range g.binsOf(small.histogram, slot) {
-			remains[bin] = remains[bin].minus(s)
+	g.crew.run(2, func(part int) {
+		if part == 1 {
+			g.findSplit(&small)
+			return
 		}
-	}
-	g.findSplit(&small)
-	g.findSplit(&large)
+		for slot := range g.active {
+			remains := g.binsOf(large.histogram, slot)
+			for bin, s := range g.binsOf(small.histogram, slot) {
+				remains[bin] = remains[bin].minus(s)
+			}
+		}
+		g.findSplit(&large)
+	})
 	return small, large
 }
 
 // partition moves the rows that go left to the front, keeping their order.
 func (g *grower) partition(rows []int32, feature, bin uint8) {
-	column, scratch := g.columns[feature], g.scratch
+	var lefts, rights [mostHands][]int32
+	g.crew.share(len(rows), func(part, first, end int) {
+		lefts[part], rights[part] = sift(rows[first:end], g.scratch[first:end], g.columns[feature], bin)
+	})
+	at := len(lefts[0])
+	for _, left := range lefts[1:] {
+		at += copy(rows[at:], left)
+	}
+	for _, right := range rights {
+		at += copy(rows[at:], right)
+	}
+}
+
+// sift gathers the rows whose bin is at most that one at the front, and the others in scratch.
+func sift(rows, scratch []int32, column []uint8, bin uint8) (lefts, rights []int32) {
 	left, right := 0, 0
 	for _, row := range rows {
 		rows[left], scratch[right] = row, row
@@ -143,7 +174,7 @@ func (g *grower) partition(rows []int32, feature, bin uint8) {
 		}
 		left, right = left+1-goesRight, right+goesRight
 	}
-	copy(rows[left:], scratch[:right])
+	return rows[:left], scratch[:right]
 }
 
 // findSplit records the split that lowers the leaf's loss most. Where empty bins

@@ -1,16 +1,11 @@
 package learn
 
-import "runtime"
-
 const (
 	// groupFeatures are counted in one turn of the inner loop.
 	groupFeatures = 4
 	// binRoom is a little more than a feature's bins, so that equal bins of two features don't
 	// share a set of the cache.
 	binRoom = boostBins + 5
-	// parallelCells is the table size from which sharing a histogram between
-	// cores saves more than waking them costs.
-	parallelCells = 1 << 17
 )
 
 // histogram holds the sums in each bin of each active feature, in groups.
@@ -52,21 +47,19 @@ func (g *grower) pack() {
 
 // fill counts a leaf's rows into its histogram. Cores share out the rows of a large one.
 func (g *grower) fill(l *leaf) {
-	parts := min(runtime.GOMAXPROCS(0), len(l.rows)*len(g.active)/(parallelCells/2))
-	if parts < 2 {
-		g.count(l.histogram, l.rows)
-		return
-	}
+	parts := g.crew.partsOf(len(l.rows))
 	for len(g.spares) < parts-1 {
 		g.spares = append(g.spares, g.newHistogram())
 	}
-	into, rows := append([]histogram{l.histogram}, g.spares[:parts-1]...), l.rows
-	inParallel(parts, func(first, end int) {
-		for p := first; p < end; p++ {
-			g.count(into[p], rows[p*len(rows)/parts:(p+1)*len(rows)/parts])
+	into, rows := l.histogram, l.rows
+	g.crew.share(len(rows), func(part, first, end int) {
+		if part == 0 {
+			g.count(into, rows[first:end])
+		} else {
+			g.count(g.spares[part-1], rows[first:end])
 		}
 	})
-	for _, part := range into[1:] {
+	for _, part := range g.spares[:parts-1] {
 		for slot := range g.active {
 			total := g.binsOf(l.histogram, slot)
 			for bin, s := range g.binsOf(part, slot) {
