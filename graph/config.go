@@ -45,7 +45,7 @@ type Config struct {
 	Objective   string   `json:"objective,omitempty" values:"sft,dpo" needs:"training" topic:"fine-tuning" help:"{NAME} is sft (the model's own loss), or dpo: a sample is a pair, with a reference pass (default sft)"`
 	Batching    string   `json:"batching,omitempty" values:"padded,longest,packed" topic:"step" help:"{HOW} samples fill a batch: padded to seq, padded to the longest, or packed (default padded)"`
 	Document    int      `json:"document,omitempty" needs:"packing" topic:"step" help:"{N} tokens in the packed document of a typical token (default from lengths, or else 512)"`
-	ACReentrant *bool    `json:"ac_reentrant,omitempty" values:"true,false" needs:"training,checkpoints" topic:"memory" help:"checkpoint as use_reentrant=True does, which recomputes each module to its end (default: in Megatron, and for LoRA under FSDP 1 in transformers 4.46)"`
+	ACReentrant *bool    `json:"ac_reentrant,omitempty" values:"true,false" needs:"training,checkpoints" topic:"memory" help:"checkpoint as use_reentrant=True does, which recomputes each module to its end (default: in Megatron, and for LoRA under FSDP 1 with autocast in transformers 4.46)"`
 	PaddingMask bool     `json:"padding_mask,omitempty" topic:"step" help:"the model gets an attention mask with padding in it"`
 	Lengths     string   `json:"lengths,omitempty" topic:"step" help:"a {FILE} of the samples' token counts, one a line, or the counts with commas: time is then a typical batch's, and memory the worst one's"`
 	Offload     []string `json:"offload,omitempty" values:"none,activations,optimizer,parameters" needs:"training" by:"pass" topic:"memory" help:"{WHAT} to keep in the host's memory, with commas: activations, optimizer, parameters (default none)"`

@@ -210,6 +210,8 @@ func TestStoredListsAndLogsOpenWhole(t *testing.T) {
 		t.Fatal(err)
 	}
 	succeed(t, "predict", "gpt2", "--log", log)
+	// This step implies an option that the log has no column for.
+	succeed(t, append(strings.Fields("predict gpt2 --precision amp-bf16 --lora 4 --ac full --mesh fsdp=2 --transformers 4.46 --torch 2.4 --log"), log)...)
 	if added, kept := bytes.CutPrefix(read(t, log), read(t, "log-v1.csv")); !kept || !bytes.HasPrefix(added, []byte("gpt2,")) {
 		t.Errorf("the log became:\n%s", read(t, log))
 	}

@@ -1,7 +1,7 @@
 version: 1
 name: RTX-PRO-6000
-aliases: [RTX PRO 6000 Blackwell, RTX PRO 6000 Blackwell Server Edition, RTX PRO 6000 Blackwell Workstation Edition, rtx_pro_6000_server]
-source: the Server Edition, with rates and power from ai-dynamo/aiconfigurator's system files, and bandwidth as public pages quote NVIDIA's datasheet; SMs, L2 and memory as in public CUDA logs; the clock follows from the rates. The workstation cards have 1,792 GB/s, and the Max-Q one 300 W
+aliases: [RTX PRO 6000 Blackwell, RTX PRO 6000 Blackwell Server Edition, rtx_pro_6000_server]
+source: the Server Edition, with rates and power from ai-dynamo/aiconfigurator's system files, and bandwidth as public pages quote NVIDIA's datasheet; SMs, L2 and memory as in public CUDA logs; the clock follows from the rates. RTX-PRO-6000-WS is the workstation card
 compute_capability: 12.0
 sms: 188
 clock_mhz: 2430

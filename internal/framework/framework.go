@@ -3,7 +3,11 @@
 // constant of its own.
 package framework
 
-import "github.com/stepcast/stepcast/graph"
+import (
+	"strings"
+
+	"github.com/stepcast/stepcast/graph"
+)
 
 // Row holds one framework's switches. The zero value of each is what transformers does.
 type Row struct {
@@ -100,10 +104,11 @@ func FlatFSDP(c graph.Config) bool {
 func KeepsInputs(c graph.Config) bool { return c.LoRA > 0 && c.Degrees().FSDP > 1 && FlatFSDP(c) }
 
 // TakesReentrant reports whether a step that doesn't say is taken to checkpoint reentrantly. That
-// is the default of gradient_checkpointing_enable in transformers 4, and under [KeepsInputs] it
-// doubles the checkpoints' memory. Elsewhere the two kinds differ little.
+// is Trainer's default in transformers 4, and under [KeepsInputs] it doubles the checkpoints'
+// memory. Elsewhere the two kinds differ little. A step without autocast is as likely to have a
+// loop of its own, and gets a warning.
 func TakesReentrant(c graph.Config) bool {
-	return KeepsInputs(c) && c.Transformers == "4.46" && !Of(c).OwnLoop && c.AC == "full" && len(c.ACModules) == 0
+	return KeepsInputs(c) && c.Transformers == "4.46" && !Of(c).OwnLoop && c.AC == "full" && len(c.ACModules) == 0 && strings.Contains(c.Precision, "amp")
 }
 
 // JoinsQKV reports whether the step's attention has one linear layer for its three inputs.

@@ -171,7 +171,12 @@ func (*sweepCSV) Close() error { return nil }
 // Log adds an outcome to a CSV file that any number of processes may share.
 func Log(path string, o stepcast.Outcome) error {
 	o.Model = table.RelativeTo(path, o.Model)
-	return table.AppendRow(path, sweepColumns(), sweepCells(o))
+	// An older log may lack the column of an option that was only implied, as it will be again.
+	var implied []string
+	if o.Prediction == nil || o.Prediction.Launch == nil {
+		implied = slices.DeleteFunc(slices.Clone(trailingKeys()), func(key string) bool { return o.Config.Get(key) != "" })
+	}
+	return table.AppendRow(path, sweepColumns(), sweepCells(o), implied...)
 }
 
 type sweepJSON struct {

@@ -132,6 +132,7 @@ func TestNoRequestHasAFileReadOrTheHubAsked(t *testing.T) {
 func liveBytes() uint64 {
 	var stats runtime.MemStats
 	runtime.GC()
+	runtime.GC() // which empties the pools
 	runtime.ReadMemStats(&stats)
 	return stats.HeapAlloc
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/stepcast/stepcast/internal/ingest/table"
 )
@@ -37,13 +38,16 @@ func Read(option string) ([]int32, error) {
 }
 
 // Parse reads one count a line, and returns them sorted. It also reads a JSON list, and a table
-// with one column whose name has "len" or "token" in it. Titles, comments and empty lines are
+// with one column of whole samples' lengths, such as seq_len or num_tokens. Titles, comments and empty lines are
 // passed over, and so are samples without a token, which no trainer keeps.
 func Parse(name string, text []byte) (counts []int32, err error) {
 	if !bytes.Contains(text, []byte("\n")) {
 		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	}
 	isList := bytes.HasPrefix(bytes.TrimSpace(text), []byte("["))
+	if isList && bytes.Count(text, []byte("[")) > 1 {
+		return nil, fmt.Errorf("%s: holds a list of lists, such as token ids; give the length of each", name)
+	}
 	number, titles, started, from := 0, 0, false, column{}
 	for line := range strings.Lines(string(text)) {
 		number++
@@ -103,7 +107,8 @@ type column struct {
 	index, of int
 }
 
-// columnOf finds the one column of a header whose name tells of lengths.
+// columnOf finds the one column of a header whose name tells of lengths. It finds none
+// in a histogram, or where the lengths are those of a sample's parts.
 func columnOf(header string) (c column) {
 	at := strings.IndexAny(header, separators)
 	if at < 0 {
@@ -111,15 +116,22 @@ func columnOf(header string) (c column) {
 	}
 	names := strings.Split(strings.ToLower(header), header[at:at+1])
 	for i, name := range names {
-		if !strings.Contains(name, "len") && !strings.Contains(name, "token") {
+		isLength := hasWord(name, "len length lengths seqlen tokens ntokens") || hasWord(name, "token") && hasWord(name, "count")
+		if !isLength && !hasWord(name, "count counts frequency freq samples total") {
 			continue
 		}
-		if c.of > 0 {
+		if !isLength || c.of > 0 || hasWord(name, "prompt answer completion response output char chars word words") {
 			return column{}
 		}
 		c = column{header[at : at+1], i, len(names)}
 	}
 	return c
+}
+
+// hasWord reports whether one of some words, with spaces between them, is part of a column's name.
+func hasWord(name, words string) bool {
+	parts := strings.FieldsFunc(name, func(r rune) bool { return !unicode.IsLetter(r) })
+	return slices.ContainsFunc(strings.Fields(words), func(word string) bool { return slices.Contains(parts, word) })
 }
 
 // cell returns the column's part of a line, or all of a line that has other columns.

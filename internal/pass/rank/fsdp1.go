@@ -5,9 +5,19 @@ import (
 
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/framework"
+	"github.com/stepcast/stepcast/internal/pass"
 )
 
 // This file has where FullyShardedDataParallel, or FSDP 1, holds more than fully_shard.
+
+// warnOfReentrancy speaks up where a step may well run with the library's default, and has not
+// been built with it.
+func warnOfReentrancy(p *pass.Program) {
+	c := p.Graph.Config
+	if framework.KeepsInputs(c) && c.Transformers == "4.46" && c.ACReentrant == nil && c.AC == "full" && len(c.ACModules) == 0 && !framework.Of(c).OwnLoop {
+		p.Warn("the checkpoints are taken as non-reentrant; Trainer's in transformers 4 are reentrant, and FSDP 1 then holds twice their memory: give --ac-reentrant if this run's are")
+	}
+}
 
 // keepInputs ends each checkpointed block's input, and its gradient, only now that backward ends.
 // FSDP 1 learns when to reshard frozen weights from a hook on the input's gradient

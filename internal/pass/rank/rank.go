@@ -45,6 +45,7 @@ func Write(p *pass.Program) error {
 	if c.Wrapper == "DataParallel" {
 		p.Warn("DataParallel's threads share one Python interpreter, which is not modelled, so the real step is slower")
 	}
+	warnOfReentrancy(p)
 	for _, part := range p.Parts {
 		p.Stages = append(p.Stages, newRank(t, part, table).write())
 	}

@@ -76,7 +76,8 @@ func TestFSDP1KeepsTheInputsOfFrozenReentrantBlocks(t *testing.T) {
 	}
 	for options, keeps := range map[string]bool{
 		"lora=4 ac_reentrant=true fsdp_version=1": true, "lora=4 ac_reentrant=true torch=2.4": true,
-		"lora=4 fsdp_version=1 transformers=4.46": true, "lora=4 fsdp_version=1 transformers=4.46 ac_reentrant=false": false,
+		"lora=4 fsdp_version=1 transformers=4.46 precision=bf16-amp": true, "lora=4 fsdp_version=1 transformers=4.46 precision=bf16": false,
+		"lora=4 fsdp_version=1 transformers=4.46 precision=bf16-amp ac_reentrant=false": false,
 		"lora=4 ac_reentrant=true": false, "lora=4 fsdp_version=1": false, "ac_reentrant=true fsdp_version=1": false,
 	} {
 		if got := atTheEnd(options); keeps && got < 2*layers-1 || got > 2*layers || !keeps && got > 0 {

@@ -4,6 +4,6 @@ package interval
 
 // Fitted holds the widths that the measured steps give.
 var Fitted = Widths{
-	Weights:   [Terms]float64{0.286, 0.465, 0.0394, 0.0622, 0.0403},
-	Quantiles: [2][2]float64{{2.7, 2.33}, {3.24, 4.26}},
+	Weights:   [Terms]float64{0.287, 0.465, 0.0392, 0.0622, 0.0405},
+	Quantiles: [2][2]float64{{2.71, 2.33}, {3.22, 4.26}},
 }
