@@ -22,7 +22,6 @@ const deepLlama = `{"model_type": "llama", "architectures": ["LlamaForCausalLM"]
 // compiling times what --compile adds to a prediction, on one core.
 func (b *bench) compiling() error {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	defer runtime.KeepAlive(make([]byte, 32<<20)) // as the command holds
 	b.table("What `--compile` adds to a prediction of `llama_v3_1b`", "Layers", "Eager", "Compiled", "Added", "Target")
 	for _, layers := range []int{16, 64, 256} {
 		model, err := zoo.FromConfig("llama", fmt.Appendf(nil, deepLlama, layers))
