@@ -19,8 +19,9 @@ var fakeStep string
 
 const (
 	comparedModel = "llama_v3_1b"
-	pythonRuns    = 3
-	furtherRounds = 150 // so that ours are timed for about as long as PyTorch's, through the same swings of the machine
+	// comparedRounds is how often the two sides take turns, so that both meet the machine's swings.
+	comparedRounds = 5
+	furtherRounds  = 150 // so that ours are timed for about as long as PyTorch's
 
 	wantedProcessRatio, wantedFurtherRatio, wantedAdviceRatio = 350, 500, 150
 )
@@ -40,45 +41,53 @@ type fakeStepReply struct {
 	Seconds    []float64 // of each step
 }
 
+// comparison has the times of both sides, for one kind of work.
+type comparison struct{ ours, theirs []time.Duration }
+
 func (b *bench) againstPyTorch() error {
+	var process, advised, further comparison
+	var software string
 	first := comparedSteps[0]
 	args := []string{"predict", comparedModel, "--batch", strconv.Itoa(first.Batch), "--seq", strconv.Itoa(first.Seq)}
-	ours, err := b.timeProcessWith(oneCore, args...)
-	if err != nil {
-		return err
-	}
-	advised, err := b.timeProcessWith(oneCore, append(args, "--precision", "fp32")...) // which doesn't fit
-	if err != nil {
-		return err
-	}
-	var processes, further []time.Duration
-	for range pythonRuns {
+	for range comparedRounds {
+		fitting, err := b.timeProcessWith(oneCore, args...)
+		if err != nil {
+			return err
+		}
+		tooLarge, err := b.timeProcessWith(oneCore, append(args, "--precision", "fp32")...)
+		if err != nil {
+			return err
+		}
 		start := time.Now()
 		if _, err := b.fakeSteps(comparedSteps[:1]); err != nil {
 			return err
 		}
-		processes = append(processes, time.Since(start))
-	}
-	reply, err := b.fakeSteps(comparedSteps)
-	if err != nil {
-		return err
-	}
-	for _, seconds := range reply.Seconds[1:] {
-		further = append(further, time.Duration(seconds*float64(time.Second)))
-	}
-	oursFurther, err := timeFurther(reply.Parameters)
-	if err != nil {
-		return err
+		process.ours, process.theirs = append(process.ours, fitting.median), append(process.theirs, time.Since(start))
+		advised.ours, advised.theirs = append(advised.ours, tooLarge.median), process.theirs
+
+		reply, err := b.fakeSteps(comparedSteps)
+		if err != nil {
+			return err
+		}
+		for _, seconds := range reply.Seconds[1:] {
+			further.theirs = append(further.theirs, time.Duration(seconds*float64(time.Second)))
+		}
+		each, err := timeFurther(reply.Parameters)
+		if err != nil {
+			return err
+		}
+		further.ours, software = append(further.ours, each), reply.Software
 	}
 
-	b.table("Against "+reply.Software, "`"+comparedModel+"`", "stepcast", "PyTorch", "Ratio", "Target")
-	compare := func(what string, ours, theirs time.Duration, wanted float64) {
+	b.table("Against "+software, "`"+comparedModel+"`", "stepcast", "PyTorch", "Ratio", "Target")
+	compare := func(what string, c comparison, wanted float64) {
+		ours, theirs := median(c.ours), median(c.theirs)
 		ratio := theirs.Seconds() / ours.Seconds()
 		b.row(what, milliseconds(ours), fmt.Sprintf("%.2f s", theirs.Seconds()), fmt.Sprintf("%.0f×", ratio), b.verdict(ratio >= wanted, fmt.Sprintf("%.0f×", wanted)))
 	}
-	compare(fmt.Sprintf("whole process, batch %d, length %d", first.Batch, first.Seq), ours.median, median(processes), wantedProcessRatio)
-	compare("the same in fp32, with what would make it fit", advised.median, median(processes), wantedAdviceRatio)
-	compare("each further configuration", oursFurther, median(further), wantedFurtherRatio)
+	compare(fmt.Sprintf("whole process, batch %d, length %d", first.Batch, first.Seq), process, wantedProcessRatio)
+	compare("the same in fp32, with what would make it fit", advised, wantedAdviceRatio)
+	compare("each further configuration", further, wantedFurtherRatio)
 	return nil
 }
 
