@@ -88,6 +88,22 @@ func TestKeysThatCantBeFollowedAreRefused(t *testing.T) {
 	}
 }
 
+func TestMPTWarnsOfClippingOnlyIfItIsOn(t *testing.T) {
+	for value, want := range map[string]bool{"null": false, "6": true} {
+		model, err := FromConfig("mpt", []byte(`{"model_type": "mpt", "n_layers": 1, "attn_config": {"clip_qkv": `+value+`}}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		g, err := model.Build(graph.Config{}, graph.Target{Device: graph.CUDA, SM: 90})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := strings.Contains(strings.Join(g.Warnings, "\n"), "clip_qkv"); got != want {
+			t.Errorf("clip_qkv %s gives the warnings %q", value, g.Warnings)
+		}
+	}
+}
+
 func TestMistralFollowsLayerTypes(t *testing.T) {
 	masked := func(types string) int {
 		g := built(t, small("mistral", "MistralForCausalLM", smallDecoder+`, "sliding_window": 8`+types), "task=eval precision=bf16")

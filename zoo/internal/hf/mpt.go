@@ -51,6 +51,9 @@ func mpt(c config) []class {
 			c.Warn("attn_config's %s is left out: attention is costed as plain and causal", key)
 		}
 	}
+	if attention.Value("clip_qkv") != nil {
+		c.Warn("attn_config's clip_qkv is left out: the real step also saves the unclipped queries, keys and values")
+	}
 	if attention.Text("attn_impl", "") == "torch" {
 		c.Warn("attn_config's attn_impl is left out: attention is fused unless you give --attention eager")
 	}
