@@ -139,7 +139,7 @@ func (m *Model) Header(asked graph.Config) (graph.Header, error) {
 	if asked.Quantize == "" && full.LoRA == 0 && full.Task != "eval" { // a config's quantized weights can't be trained
 		full.Quantize = ""
 	}
-	if full.ACReentrant == nil && framework.TakesReentrant(full) {
+	if framework.TakesReentrant(full) {
 		full.ACReentrant = new(true)
 	}
 	if full.Attention == "auto" && m.spec.AutoAttention != "" {

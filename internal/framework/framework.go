@@ -94,21 +94,26 @@ func EndsApart(c graph.Config) bool {
 	return c.FSDPEnds == "apart" || c.FSDPEnds == "" && own != nil && own(c)
 }
 
-// FlatFSDP reports whether the step runs FSDP 1. Trainer had no other before PyTorch 2.6.
-func FlatFSDP(c graph.Config) bool {
+// flatFSDP reports whether the step runs FSDP 1. Trainer had no other before PyTorch 2.6.
+func flatFSDP(c graph.Config) bool {
 	return c.FSDPVersion == "1" || c.FSDPVersion == "" && !Of(c).OwnLoop && !c.TorchAtLeast(2, 6)
 }
 
 // KeepsInputs reports whether a step's frozen blocks hold on to their inputs, provided that
 // their checkpoints are reentrant.
-func KeepsInputs(c graph.Config) bool { return c.LoRA > 0 && c.Degrees().FSDP > 1 && FlatFSDP(c) }
+func KeepsInputs(c graph.Config) bool { return c.LoRA > 0 && c.Degrees().FSDP > 1 && flatFSDP(c) }
 
-// TakesReentrant reports whether a step that doesn't say is taken to checkpoint reentrantly. That
-// is Trainer's default in transformers 4, and under [KeepsInputs] it doubles the checkpoints'
-// memory. Elsewhere the two kinds differ little. A step without autocast is as likely to have a
-// loop of its own, and gets a warning.
+// MayBeReentrant reports whether a step doesn't say how it checkpoints, where that matters.
+// Trainer in transformers 4 is reentrant by default, and under [KeepsInputs] that doubles the
+// checkpoints' memory. Elsewhere the two kinds differ little.
+func MayBeReentrant(c graph.Config) bool {
+	return c.ACReentrant == nil && KeepsInputs(c) && c.Transformers == "4.46" && !Of(c).OwnLoop && c.AC == "full" && len(c.ACModules) == 0
+}
+
+// TakesReentrant reports whether such a step is taken to be reentrant. One without autocast is as
+// likely to have a loop of its own, and gets a warning.
 func TakesReentrant(c graph.Config) bool {
-	return KeepsInputs(c) && c.Transformers == "4.46" && !Of(c).OwnLoop && c.AC == "full" && len(c.ACModules) == 0 && strings.Contains(c.Precision, "amp")
+	return MayBeReentrant(c) && strings.Contains(c.Precision, "amp")
 }
 
 // JoinsQKV reports whether the step's attention has one linear layer for its three inputs.

@@ -52,7 +52,7 @@ func rotateComplex(x *Tensor) *Tensor {
 
 func (k frameworkKernels) Norm(n Norm) *Tensor {
 	if c := n.X.s.Config(); k.row.TorchNorm && c.TorchAtLeast(2, 8) {
-		return n.X.rmsNorm(n.Weight)
+		return n.X.RMSNorm(n.Weight)
 	}
 	return k.Kernels.Norm(n)
 }

@@ -34,7 +34,7 @@ func newFusedLinear(m *Module, p Projection) *fusedLinear {
 func (l *fusedLinear) chooseRecipe() {
 	const ada, alignment = 89, 16 // the first GPUs with FP8, and the multiple that FP8 matmuls need of both dimensions
 	s := l.weight.s
-	if recipe := s.Config().FP8; s.inEngine("linear") && recipe != "" && l.weight.Size(-1)%alignment == 0 && l.weight.Size(-2)%alignment == 0 {
+	if recipe := s.Config().FP8; s.InEngine("linear") && recipe != "" && l.weight.Size(-1)%alignment == 0 && l.weight.Size(-2)%alignment == 0 {
 		l.recipe = recipe
 		s.Honour("fp8")
 		s.needGPU("fp8", map[string]int{"tensorwise": ada, "mxfp8": blackwell}[recipe])
@@ -185,7 +185,7 @@ func (l *fusedLinear) inMegatron(m *Module) Layer {
 			l.narrow.columns = m.register("weight_fp8_transposed", columnsOf(graph.Float8, shape), kept)
 		}
 	}
-	if matrix := [2]int(shape[len(shape)-2:]); s.training && s.inEngine("linear") && !slices.Contains(s.placeholders, matrix) {
+	if matrix := [2]int(shape[len(shape)-2:]); s.training && s.InEngine("linear") && !slices.Contains(s.placeholders, matrix) {
 		s.placeholders = append(s.placeholders, matrix)
 	}
 	return m.Layer(l.forward)

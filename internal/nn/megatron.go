@@ -8,12 +8,6 @@ import (
 // This file has the layers and fused kernels of Megatron Core (tensor_parallel/ and fusions/).
 // Its activations are [length, batch, width].
 
-// InEngine reports whether Transformer Engine replaces a part, such as "norm".
-func (s *State) InEngine(part string) bool { return s.inEngine(part) }
-
-// RMSNorm is torch.nn.functional.rms_norm over the last dimension.
-func (x *Tensor) RMSNorm(weight *Tensor) *Tensor { return x.rmsNorm(weight) }
-
 // ParallelLinear creates a ColumnParallelLinear, a RowParallelLinear or a plain linear layer.
 func (m *Module) ParallelLinear(name string, p Projection) Layer {
 	l := m.Child(name, [...]string{Whole: "Linear", Columns: "ColumnParallelLinear", Rows: "RowParallelLinear"}[p.Split])
@@ -59,7 +53,7 @@ func (m *Module) OutputLayer(name string, embeddings *Tensor, tied bool) Layer {
 // weights, which may be nil, scale each row.
 func (x *Tensor) SwiGLU(weights *Tensor) *Tensor {
 	s := x.s
-	s.inEngine("mlp")
+	s.InEngine("mlp")
 	n := s.record(x, weights)
 	out := s.op("megatron::swiglu", x, weights).makes(graph.Dense(x.DType(), x.ShapeWith(x.Size(-1)/2)...))
 	savedX, savedWeights := n.save(x), n.save(weights)
@@ -109,7 +103,7 @@ func (x *Tensor) CausalSoftmax() *Tensor {
 // release 0.8, which goes with PyTorch 2.4, on a second one.
 func ParallelCrossEntropy(logits, labels *Tensor) *Tensor {
 	s := logits.s
-	if s.inEngine("loss") {
+	if s.InEngine("loss") {
 		return engineCrossEntropy(logits, labels)
 	}
 	shared := func(rows *Tensor) *Tensor {

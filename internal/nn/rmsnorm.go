@@ -7,10 +7,11 @@ import "github.com/stepcast/stepcast/graph"
 func (m *Module) RMSNorm(name string, width int) Layer {
 	l := m.Child(name, "RMSNorm")
 	weight := l.Parameter("weight", width)
-	return l.Layer(func(x *Tensor) *Tensor { return x.rmsNorm(weight) })
+	return l.Layer(func(x *Tensor) *Tensor { return x.RMSNorm(weight) })
 }
 
-func (x *Tensor) rmsNorm(weight *Tensor) *Tensor {
+// RMSNorm is torch.nn.functional.rms_norm over the last dimension.
+func (x *Tensor) RMSNorm(weight *Tensor) *Tensor {
 	if x.s.CUDA() && x.s.Config().TorchAtLeast(2, 9) {
 		return x.raised().Contiguous().fusedRMSNorm(weight)
 	}

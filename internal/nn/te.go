@@ -20,8 +20,8 @@ func withEngine(below Kernels, c graph.Config) Kernels {
 	return below
 }
 
-// inEngine reports whether Transformer Engine replaces a part, and notes that it is there.
-func (s *State) inEngine(part string) bool {
+// InEngine reports whether Transformer Engine replaces a part, and notes that it is there.
+func (s *State) InEngine(part string) bool {
 	c := &s.g.Config
 	if c.Kernels != "te" || len(c.FusedOps) > 0 && !slices.Contains(c.FusedOps, part) {
 		return false
@@ -36,14 +36,14 @@ func (s *State) inEngine(part string) bool {
 func (s *State) engineUsesCuDNN() bool { return s.Config().Kernels == "te" && s.g.Target.SM >= hopper }
 
 func (k engineKernels) Norm(n Norm) *Tensor {
-	if !n.X.s.inEngine("norm") {
+	if !n.X.s.InEngine("norm") {
 		return k.Kernels.Norm(n)
 	}
 	return n.X.FusedRMSNorm(n.Weight)
 }
 
 func (k engineKernels) Rotary(r Rotary) (query, key *Tensor) {
-	if !r.Query.s.inEngine("rope") {
+	if !r.Query.s.InEngine("rope") {
 		return k.Kernels.Rotary(r)
 	}
 	rotate := func(x *Tensor) *Tensor { return x.Transpose(1, 2).FusedRotary().Transpose(1, 2) }
@@ -52,7 +52,7 @@ func (k engineKernels) Rotary(r Rotary) (query, key *Tensor) {
 
 func (k engineKernels) Gated(g Gated) *Tensor {
 	s := g.X.s
-	if !s.inEngine("mlp") {
+	if !s.InEngine("mlp") {
 		return k.Kernels.Gated(g)
 	}
 	gate, up := g.Gate.Forward(g.X), g.Up.Forward(g.X)
@@ -66,7 +66,7 @@ func (k engineKernels) Gated(g Gated) *Tensor {
 
 // Linear leaves the head alone, as the library's users do.
 func (k engineKernels) Linear(m *Module, p Projection) func(*Tensor) *Tensor {
-	if m.s.g.Modules[m.index].Parent == 0 || m.s.frozen || quantizes(m.s.Config()) || !m.s.inEngine("linear") {
+	if m.s.g.Modules[m.index].Parent == 0 || m.s.frozen || quantizes(m.s.Config()) || !m.s.InEngine("linear") {
 		return k.Kernels.Linear(m, p)
 	}
 	l := newFusedLinear(m, p)
@@ -91,7 +91,7 @@ func (k engineKernels) Attention(a Attention) *Tensor {
 }
 
 func (k engineKernels) Loss(l LanguageLoss) *Tensor {
-	if !l.Hidden.s.inEngine("loss") {
+	if !l.Hidden.s.InEngine("loss") {
 		return k.Kernels.Loss(l)
 	}
 	logits := l.Logits(l.Hidden)
@@ -118,7 +118,7 @@ func engineCrossEntropy(logits, labels *Tensor) *Tensor {
 // FusedRMSNorm is one kernel each way, which keeps only its input and a scale for each row.
 func (x *Tensor) FusedRMSNorm(weight *Tensor) *Tensor {
 	s := x.s
-	s.inEngine("norm")
+	s.InEngine("norm")
 	x = x.Contiguous()
 	n := s.record(x, weight)
 	out := s.op("te::rms_norm", x, weight).makesAll(dense(x), graph.Dense(graph.Float32, x.ShapeWith(1)...))
@@ -131,7 +131,7 @@ func (x *Tensor) FusedRMSNorm(weight *Tensor) *Tensor {
 
 // FusedRotary rotates x in one kernel, which reads any layout and keeps nothing.
 func (x *Tensor) FusedRotary() *Tensor {
-	x.s.inEngine("rope")
+	x.s.InEngine("rope")
 	turn := func(x *Tensor) *Tensor { return x.s.op("te::rope", x).makes(dense(x)) }
 	return x.s.record(x).define(turn(x), func(g *Tensor) grads { return grads{turn(g)} })
 }

@@ -56,9 +56,11 @@ func (s Subject) Advise(config graph.Config) (found []Remedy, warning string, er
 	}
 	a.weights.SavedBytes = 0
 	_, a.trained = g.CountParameters()
-	if asked, err := s.Engine.Start(g); err == nil && !s.chooses(config) {
-		a.peak = asked.Memory
-		asked.Release()
+	if !s.chooses(config) {
+		if asked, err := s.Engine.Start(g); err == nil {
+			a.peak = asked.Memory
+			asked.Release()
+		}
 	}
 	// In the optimizer's step the activations are gone, so fewer of them leave a peak there as it is.
 	onActivations := func(change func() *Remedy) func() *Remedy {

@@ -322,11 +322,3 @@ func (m Market) rank(p *Plan) {
 		p.Choices[i].WithinNoise = other <= aroundLead[1] || aroundOther[0] <= lead
 	}
 }
-
-// ended returns the error of a context that is done.
-func (s Subject) ended() error {
-	if s.Context == nil {
-		return nil
-	}
-	return s.Context.Err()
-}

@@ -132,13 +132,21 @@ func (s Subject) chooses(c graph.Config) bool {
 }
 
 func (s Subject) graph(c graph.Config) (g *graph.Graph, done func(), err error) {
-	if s.Context != nil && s.Context.Err() != nil {
-		return nil, nil, s.Context.Err()
+	if err := s.ended(); err != nil {
+		return nil, nil, err
 	}
 	if c, err = s.worst(c); err != nil {
 		return nil, nil, err
 	}
 	return s.Model.Graph(c, s.Engine.GPU.Target())
+}
+
+// ended returns the error of a context that is done.
+func (s Subject) ended() error {
+	if s.Context == nil {
+		return nil
+	}
+	return s.Context.Err()
 }
 
 // start builds a step whose checkpoints are given, and finds its peak.

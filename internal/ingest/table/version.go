@@ -24,8 +24,9 @@ func FirstOptions() []string {
 // version 1 would pass over a later option and take the row for another step, so only a row
 // that sets none is of that version.
 func RowVersion(options []string, value func(option string) string) string {
+	first := FirstOptions()
 	for _, option := range options {
-		if value(option) != "" && !slices.Contains(FirstOptions(), option) {
+		if !slices.Contains(first, option) && value(option) != "" {
 			return strconv.Itoa(Version)
 		}
 	}

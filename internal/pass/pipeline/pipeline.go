@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/stepcast/stepcast/graph"
 	"github.com/stepcast/stepcast/internal/pass"
@@ -34,9 +33,9 @@ func Split(p *pass.Program) (err error) {
 	// Megatron and torchtitan can count the embedding and the head as a layer each.
 	counted := p.Graph.Config.Framework == "megatron" || p.Graph.Config.Framework == "torchtitan"
 	if n, chunks := len(blocks), Chunks(p.Graph.Config); n%(mesh.PP*chunks) != 0 && (!counted || (n+2)%(mesh.PP*chunks) != 0) {
-		advice := "; " + nearestDivisors(n, mesh.PP) + " would"
-		if chunks > 1 || strings.HasPrefix(advice, "; pp=1 ") {
-			advice = ""
+		advice := ""
+		if below, above := nearestDivisors(n, mesh.PP); chunks == 1 && below > 1 {
+			advice = fmt.Sprintf("; pp=%d or pp=%d would", below, above)
 		}
 		p.Warn("the %d layers don't divide evenly among %d stages, so some stages wait for others%s", n, mesh.PP*chunks, advice)
 	}
@@ -127,15 +126,15 @@ func partition(r *pass.Replica, blocks []pass.Block, counts [][]int) []pass.Part
 	return parts
 }
 
-func nearestDivisors(n, near int) string {
-	below, above := near, near
+func nearestDivisors(n, near int) (below, above int) {
+	below, above = near, near
 	for n%below != 0 {
 		below--
 	}
 	for n%above != 0 {
 		above++
 	}
-	return fmt.Sprintf("pp=%d or pp=%d", below, above)
+	return below, above
 }
 
 // placeLoose gives each parameter outside the blocks to the stages that use it.

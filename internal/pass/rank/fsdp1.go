@@ -13,8 +13,7 @@ import (
 // warnOfReentrancy speaks up where a step may well run with the library's default, and has not
 // been built with it.
 func warnOfReentrancy(p *pass.Program) {
-	c := p.Graph.Config
-	if framework.KeepsInputs(c) && c.Transformers == "4.46" && c.ACReentrant == nil && c.AC == "full" && len(c.ACModules) == 0 && !framework.Of(c).OwnLoop {
+	if framework.MayBeReentrant(p.Graph.Config) {
 		p.Warn("the checkpoints are taken as non-reentrant; Trainer's in transformers 4 are reentrant, and FSDP 1 then holds twice their memory: give --ac-reentrant if this run's are")
 	}
 }

@@ -129,8 +129,8 @@ func newLayout(replica *engine.Replica, modules []int, times func(op int) (host,
 	}
 	end := l.findSpans(times)
 
-	before, during := replica.Live()
-	l.during = during
+	before := replica.Before()
+	l.during = replica.During()
 	for b := range l.usages {
 		u := &l.usages[b]
 		for pass, s := range u.spans {

@@ -46,7 +46,7 @@ type Choice struct {
 func Choose(p Problem) (best, plain Choice, err error) {
 	s := &checkpointSearch{Problem: p, budget: p.BudgetBytes}
 	if s.plain = s.try(nil); s.err == nil && !s.plain.Fits {
-		s.search(s.plain)
+		s.search()
 	}
 	return s.best, s.plain, s.err
 }
@@ -93,7 +93,7 @@ func (s *checkpointSearch) beats(a, b Choice) bool {
 	return secondsA < secondsB
 }
 
-func (s *checkpointSearch) search(plain Choice) {
+func (s *checkpointSearch) search() {
 	full, done, err := s.Full()
 	if s.err = err; err != nil {
 		return
@@ -104,7 +104,7 @@ func (s *checkpointSearch) search(plain Choice) {
 		return
 	}
 	var replica *engine.Replica
-	if replica, s.err = s.Engine.Replica(plain.Graph, true); s.err != nil {
+	if replica, s.err = s.Engine.Replica(s.plain.Graph, true); s.err != nil {
 		return
 	}
 	blocks, floor := findBlocks(replica, modules)
@@ -114,7 +114,7 @@ func (s *checkpointSearch) search(plain Choice) {
 	})
 
 	// The graph of a mesh is one replica's, before it is sharded or cut into stages.
-	mesh := plain.Graph.Config.Degrees()
+	mesh := s.plain.Graph.Config.Degrees()
 	modelled := mesh.GPUs() == mesh.TP
 	if modelled && floor > s.budget || !modelled && !whole().Fits {
 		whole()
@@ -123,11 +123,11 @@ func (s *checkpointSearch) search(plain Choice) {
 	if s.err = cmp.Or(s.err, findRecipes(s.Problem, blocks)); s.err != nil {
 		return
 	}
-	unmodelled := plain.Memory.PeakBytes - max(floor, modelledPeak(blocks, make([]recipe, len(blocks))))
-	if modelled && s.solve(blocks, unmodelled, s.spareAfter(plain)) || !whole().Fits {
+	unmodelled := s.plain.Memory.PeakBytes - max(floor, modelledPeak(blocks, make([]recipe, len(blocks))))
+	if modelled && s.solve(blocks, unmodelled, s.spareAfter(s.plain)) || !whole().Fits {
 		return
 	}
-	s.climb(blocks, ladder(blocks, mesh.PP > 1), plain.Memory.PeakBytes, whole().Memory.PeakBytes)
+	s.climb(blocks, ladder(blocks, mesh.PP > 1), s.plain.Memory.PeakBytes, whole().Memory.PeakBytes)
 }
 
 // climb looks for the fewest rungs that meet the budget, given the peaks with none

@@ -134,24 +134,19 @@ func (l Ledger) ByOperator() []Held {
 	return held[:len(l.Ops)]
 }
 
-// Live returns the memory of the storages before each operator, and with the workspace
-// while it runs. before has one more element, for the end of the step.
-func (l Ledger) Live() (before, during []int64) {
-	before, during = make([]int64, len(l.Ops)+1), make([]int64, len(l.Ops))
+// Before returns the memory of the storages before each operator, and at the end of the step.
+func (l Ledger) Before() []int64 {
+	before := make([]int64, len(l.Ops)+1)
 	for i := range l.Storages {
 		s := &l.Storages[i]
 		_, last := l.Lifetime(s)
 		before[s.First+1] += Rounded(s.Bytes)
 		before[last+1] -= Rounded(s.Bytes)
-		if s.First != graph.None {
-			during[s.First] += Rounded(s.Bytes)
-		}
 	}
 	for i := range l.Ops {
-		during[i] += before[i] + l.Workspace(i)
 		before[i+1] += before[i]
 	}
-	return before, during
+	return before
 }
 
 // blasUsers returns the first matmul of each thread and stream. Each thread has its own

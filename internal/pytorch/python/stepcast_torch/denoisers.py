@@ -63,7 +63,7 @@ def inputs(model: Any, o: Options) -> dict[str, Any]:
     note("the step is the denoiser's alone, on latents and text embeddings that were computed beforehand")
 
     def normal(*shape: int) -> Tensor:
-        return torch.randn((o.batch, *shape), dtype=o.dtype, device=o.device)
+        return o.normal(o.batch, *shape)
 
     side = o.image // o.stride
     made: dict[str, Any] = {"timestep": torch.randint(_TIMESTEPS, (o.batch,), device=o.device)}
